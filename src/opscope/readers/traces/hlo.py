@@ -1,5 +1,6 @@
 """Where each instruction of a compiled XLA program came from. Field numbers are hlo.proto's."""
 
+import hashlib
 from typing import NamedTuple
 
 from opscope.analysis.kernels import category
@@ -7,6 +8,7 @@ from opscope.readers.traces.events import Place
 from opscope.readers.traces.wire import Message
 
 _HEAVY = {"dot": "dot_general", "convolution": "conv_general_dilated"}
+_MAX_REMEMBERED = 20_000  # instructions, apart from the newest program's
 
 
 class Origin(NamedTuple):
@@ -14,8 +16,27 @@ class Origin(NamedTuple):
     place: Place
 
 
+# Each window of a recording repeats the programs of the last, and a large one takes seconds.
+_remembered: dict[bytes, dict[str, Origin]] = {}
+
+
 def origins(proto: bytes) -> dict[str, Origin]:
     """By instruction name."""
+    digest = hashlib.blake2b(proto).digest()
+    found = _remembered.pop(digest, None)
+    if found is None:
+        found = _decode(proto)
+        sizes = [(key, 1 + len(program)) for key, program in list(_remembered.items())]
+        excess = sum(size for _, size in sizes) - max(_MAX_REMEMBERED, 2 * len(found))
+        for key, size in sizes:  # least recently used first
+            if excess > 0:
+                _remembered.pop(key, None)
+                excess -= size
+    _remembered[digest] = found
+    return found
+
+
+def _decode(proto: bytes) -> dict[str, Origin]:
     module = Message(proto).child(1)
     frames = _frames(module.child(17))
     found = {}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -52,6 +53,7 @@ def scope_place(scope: str) -> Place | None:
     return Place(module=".".join(layers)) if layers else None
 
 
+@lru_cache(maxsize=8192)  # a recording's windows repeat the same names
 def describe(
     plane: str, line: str, name: str, scope: str | None, hlo_op: str | None
 ) -> tuple[Label, Place | None] | None:

@@ -7,23 +7,24 @@ refer by number to names that the plane lists once. Times are picoseconds from t
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from opscope.analysis.intervals import Ints
 from opscope.errors import OpscopeError
 from opscope.model import Profile
 from opscope.readers.source import Source
 from opscope.readers.traces import hlo, xla
 from opscope.readers.traces.assemble import assemble
-from opscope.readers.traces.events import Events, Place
+from opscope.readers.traces.events import MAX_TIME_NS, Events, Place
 from opscope.readers.traces.wire import Damaged, Message, fields
+from opscope.readers.traces.wire_batch import Batch
+from opscope.readers.traces.xplane_stats import NAMING_STATS, EventStats, Plane
 
 MAX_BYTES = 2 << 30  # the most that Protocol Buffers can write
-_MAX_CACHED = 100_000
-_NAMING_STATS = ("name", "tf_op", "hlo_op", "hlo_module", "program_id", "shape")
-_STATS = frozenset(
-    {*_NAMING_STATS, "correlation_id", "step_num", "memcpy_details", "Hlo Proto"}
-    | {"profile_start_time", "device_vendor", "compute_cap_major", "compute_cap_minor"}
-)
+_BATCH_EVENTS = 20_000
 
 
 def read_events(source: Source) -> tuple[Events, str] | None:
@@ -40,7 +41,7 @@ def decode(data: bytes, *, by_type: bool = False) -> Events:
     try:
         for number, value in fields(data):
             if number == 1 and isinstance(value, bytes):
-                planes.append(_Plane(value))
+                planes.append(Plane(value))
             elif number == 4 and isinstance(value, bytes):
                 events.run.host = value.decode(errors="replace")
     except Damaged:
@@ -60,40 +61,10 @@ def decode(data: bytes, *, by_type: bool = False) -> Events:
     return events
 
 
-class _Plane:
-    def __init__(self, data: bytes) -> None:
-        self.message = message = Message(data)
-        self.name = message.text(2)
-        self.event_kinds = {entry.number(1): entry.child(2) for entry in message.children(4)}
-        self._stat_names = {e.number(1): e.child(2).text(2) for e in message.children(5)}
-        self._cache: dict[bytes, tuple[str, Any] | None] = {}
-
-    def stats(self, blobs: list[bytes]) -> dict[str, Any]:
-        """Only those that mean something here; the rest may hold anything, such as secrets."""
-        cache = self._cache
-        if len(cache) > _MAX_CACHED:
-            cache.clear()
-        for blob in blobs:
-            if blob not in cache:
-                cache[blob] = self._stat(blob)
-        return dict(stat for blob in blobs if (stat := cache[blob]))
-
-    def _stat(self, blob: bytes) -> tuple[str, Any] | None:
-        stat = dict(fields(blob))
-        name = self._stat_names.get(stat.pop(1, 0), "")
-        if name not in _STATS or not stat:
-            return None
-        field, value = stat.popitem()
-        if field == 7:
-            return name, self._stat_names.get(value, "")
-        is_text = isinstance(value, bytes) and name != "Hlo Proto"
-        return name, value.decode(errors="replace") if is_text else value
-
-
 class _Programs:
     """The compiled programs in the metadata plane, each decoded when first asked about."""
 
-    def __init__(self, planes: list[_Plane]) -> None:
+    def __init__(self, planes: list[Plane]) -> None:
         self._undecoded = {
             kind.text(2): (plane, kind)
             for plane in planes
@@ -111,7 +82,7 @@ class _Programs:
         return self._origins.get(name, {}).get(instruction)
 
 
-def _describe_run(events: Events, plane: _Plane) -> None:
+def _describe_run(events: Events, plane: Plane) -> None:
     stats = plane.stats(plane.message.blobs(6))
     if isinstance(started := stats.get("profile_start_time"), int) and started < 2**62:
         events.epoch_ns = started
@@ -120,54 +91,94 @@ def _describe_run(events: Events, plane: _Plane) -> None:
         events.run.compute_capability = major % 100, minor % 100
 
 
+class _Line(NamedTuple):
+    title: str
+    lane: int
+    origin: int
+    holds_steps: bool
+
+
+def _alike(columns: list[Ints], chosen: Ints) -> tuple[Ints, Ints]:
+    """The first of each group of chosen events that agree in all columns, and each one's group."""
+    group = np.zeros(len(chosen), np.int64)
+    for column in columns:
+        if column.any():
+            values, code = np.unique(column[chosen], return_inverse=True)
+            group = np.unique(group * len(values) + code, return_inverse=True)[1]
+    first = np.unique(group, return_index=True)[1]
+    first, group = np.unique(first[group], return_inverse=True)
+    return chosen[first], group
+
+
 class _Lines:
-    def __init__(self, plane: _Plane, events: Events, programs: _Programs, by_type: bool) -> None:
+    def __init__(self, plane: Plane, events: Events, programs: _Programs, by_type: bool) -> None:
         self._plane, self._events, self._programs, self._by_type = plane, events, programs, by_type
         self._device = None
         if xla.is_device(plane.name):
             self._device = plane.name.partition("/device:")[2].replace(":", " ")
 
     def read(self) -> None:
+        blobs: list[bytes] = []
+        lines: list[tuple[_Line, int]] = []  # each with how many of the blobs are its own
+        try:
+            for line, own in self._each_line():
+                for first in range(0, len(own), _BATCH_EVENTS):
+                    part = own[first : first + _BATCH_EVENTS]
+                    blobs += part
+                    lines.append((line, len(part)))
+                    if len(blobs) >= _BATCH_EVENTS:
+                        full, blobs, lines = (blobs, lines), [], []
+                        self._read_batch(*full)
+        finally:  # a damaged line leaves those before it whole
+            if blobs:
+                self._read_batch(blobs, lines)
+
+    def _each_line(self) -> Iterator[tuple[_Line, list[bytes]]]:
+        has_steps = bool(self._events.steps)
         for number, line in enumerate(self._plane.message.children(3)):
             title = line.text(11) or line.text(2) or f"thread {line.number(1)}"
             lane = self._events.lane((self._plane.name, number), name=title, device=self._device)
-            before = len(self._events)
-            self._read_line(line, title, lane)
-            devices = self._events.run.devices
-            if self._device and len(self._events) > before and self._device not in devices:
-                devices.append(self._device)
+            blobs = line.blobs(4)
+            holds_steps = not has_steps and xla.is_step_line(self._plane.name, title)
+            has_steps |= holds_steps and bool(blobs)
+            yield _Line(title, lane, min(line.number(3), 2 * MAX_TIME_NS), holds_steps), blobs
 
-    def _read_line(self, line: Message, title: str, lane: int) -> None:
-        events, origin = self._events, line.number(3)
-        holds_steps = xla.is_step_line(self._plane.name, title) and not events.steps
-        known: dict[tuple[Any, ...], tuple[int, int, int]] = {}
-        for blob in line.blobs(4):
-            numbers, blobs = [0, 0, 0, 0], []
-            for field, value in fields(blob):
-                if type(value) is bytes:
-                    blobs.append(value)
-                elif field < 4:
-                    numbers[field] = value
-            _, kind, offset, duration = numbers
-            if not duration:
-                continue
-            stats = self._plane.stats(blobs) if blobs else {}
-            start = origin + offset // 1000
-            end = start + (duration + 500) // 1000
-            if holds_steps or ("step_num" in stats and not self._device):
-                events.mark_step(start, end)
-            key = (kind, *map(stats.get, _NAMING_STATS))
-            if key not in known:
-                known[key] = self._describe(title, kind, stats)
-            label, place, shapes = known[key]
-            if label < 0:
-                continue
-            events.add_labelled(label, lane, start, end, place, shapes)
-            if isinstance(correlation := stats.get("correlation_id"), int):
-                events.note_last("correlation", correlation)
-            details = stats.get("memcpy_details") if self._device else None
-            if details and (size := re.search(r"(?:size|num_bytes):(\d{1,15})", str(details))):
-                events.note_last("bytes", int(size[1]))
+    def _read_batch(self, blobs: list[bytes], counted: list[tuple[_Line, int]]) -> None:
+        batch, events = Batch.of(blobs), self._events
+        lines, counts = zip(*counted, strict=True)
+        line = np.repeat(np.arange(len(lines)), counts)
+        lane, origin, holds_steps = np.array([one[1:] for one in lines], np.int64)[line].T
+        stats = EventStats(self._plane, batch)
+        duration = batch.numbers(3)
+        start = origin + batch.numbers(2) // 1000
+        end = start + (duration + 500) // 1000
+        timed = (duration != 0) & ~np.logical_or.accumulate(stats.damaged)
+
+        is_step = holds_steps.astype(bool) if self._device else stats.having("step_num")
+        for step in np.flatnonzero(timed & is_step).tolist():
+            events.mark_step(int(start[step]), int(end[step]))
+        at = np.flatnonzero(timed)
+        kind = batch.numbers(1)
+        examples, which = _alike([line, kind, *map(stats.codes, NAMING_STATS)], at)
+        described = [
+            self._describe(lines[line[one]].title, int(kind[one]), stats.of(one))
+            for one in examples.tolist()
+        ]
+        label, place, shapes = np.array(described, np.int32).reshape(-1, 3)[which].T
+        at, label, place, shapes = (column[label >= 0] for column in (at, label, place, shapes))
+        valid = (start > -MAX_TIME_NS) & (start <= end) & (end < MAX_TIME_NS)
+        start, end = np.where(valid, start, 0)[at], np.where(valid, end, -1)[at]
+        first = events.extend(
+            label=label, lane=lane[at], start=start, end=end, place=place, shapes=shapes
+        )
+        added = first + np.arange(len(at))
+        events.note("correlation", added, stats.numbers("correlation_id")[at])
+        if self._device and len(at):
+            events.note("bytes", added, stats.copied_bytes()[at])
+            if self._device not in events.run.devices:
+                events.run.devices.append(self._device)
+        if stats.damaged.any():
+            raise Damaged
 
     def _describe(self, line: str, number: int, own: dict[str, Any]) -> tuple[int, int, int]:
         """The numbers of an event's label, place and shapes."""

@@ -1,14 +1,15 @@
 """Paddle's profile in protobuf form: threads, each a list of nodes that hold one event."""
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+
+import numpy as np
 
 from opscope.analysis.kernels import category
 from opscope.model import Phase
 from opscope.readers.traces.events import Events, Label
-from opscope.readers.traces.wire import fields
+from opscope.readers.traces.wire import Damaged, Message
+from opscope.readers.traces.wire_batch import Batch
 
 _THREAD, _NODE = 3, 2
 _ID, _PARENT, _EVENT = 1, 2, 3
@@ -22,30 +23,26 @@ _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 def decode(data: bytes, main_thread: int, loads_data: bool) -> Events:
     """With `loads_data`, eager ops on other threads are taken for a DataLoader's."""
     events = Events()
-    for thread in _repeated(data, _THREAD):
-        names: dict[int, str] = {}
-        for raw in _repeated(thread, _NODE):
-            node: dict[int, Any] = dict(fields(raw))
-            event: dict[int, Any] = dict(fields(node[_EVENT]))
-            if event.get(_TYPE, _OPERATOR) not in (_OPERATOR, _COMMUNICATION):
-                continue
-            raw_name, tid = bytes(event[_NAME]).decode(errors="replace"), event[_TID]
-            names[node[_ID]] = raw_name
-            # An older op reports itself once more, inside its own wrapper.
-            if names.get(node.get(_PARENT, -1)) == raw_name + " dygraph":
-                continue
+    for thread in Message(data).children(_THREAD):
+        nodes = Batch.of(thread.blobs(_NODE))
+        node, timed = nodes.children(_EVENT)
+        if nodes.damaged.any() or timed.damaged.any():
+            raise Damaged("Paddle's profile is damaged")
+        ops = np.flatnonzero(np.isin(timed.numbers(_TYPE), (_OPERATOR, _COMMUNICATION)))
+        raw_names = [name.decode(errors="replace") for name in timed.blobs(_NAME, ops)]
+        names = dict(zip(nodes.numbers(_ID)[node[ops]].tolist(), raw_names, strict=True))
+        parents = nodes.numbers(_PARENT, -1)[node[ops]].tolist()
+        times = (timed.numbers(field)[ops].tolist() for field in (_TID, _START, _END))
+        for raw_name, parent, tid, start, end in zip(raw_names, parents, *times, strict=True):
             label = _label(raw_name)
-            if label is None:
+            # An older op reports itself once more, inside its own wrapper.
+            if label is None or names.get(parent) == raw_name + " dygraph":
                 continue
             if loads_data and tid != main_thread and raw_name.endswith(" dygraph"):
                 label = label._replace(phase="data")
             lane = events.lane(tid, name=f"thread {tid}")
-            events.add_labelled(events.labels[label], lane, event[_START], event[_END])
+            events.add_labelled(events.labels[label], lane, start, end)
     return events
-
-
-def _repeated(message: Any, wanted: int) -> Iterator[Any]:
-    return (value for number, value in fields(message) if number == wanted)
 
 
 @lru_cache(maxsize=4096)
