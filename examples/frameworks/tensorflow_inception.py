@@ -62,6 +62,10 @@ def main():
         jit_compile=options.mode == "xla",
     )
     data = tf.data.Dataset.from_tensor_slices(stripes(512)).repeat().batch(options.batch)
+    # Otherwise `fit` may wait up to a minute at its end, for the tuner's thread to wake.
+    untuned = tf.data.Options()
+    untuned.autotune.enabled = False
+    data = data.with_options(untuned)
     history = model.fit(data, steps_per_epoch=options.steps, shuffle=False, verbose=0)
     print("loss", history.history["loss"][-1])
 
