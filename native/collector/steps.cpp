@@ -150,7 +150,9 @@ void Recording::finish() {
 }
 
 u64 Recording::resident_bytes(u64 time) {
-  if (step_count >= 100 && time - resident_at_ < (budget ? 20'000'000 : 4'000'000)) return resident_;
+  // A reading takes some 50 µs with cold caches, and later steps are kept in groups anyway.
+  u64 pause = step_count >= 1'000 ? 50'000'000 : budget ? 20'000'000 : 4'000'000;
+  if (step_count >= 100 && time - resident_at_ < pause) return resident_;
   resident_at_ = time;
   // Opened each time: the program may close descriptors that it doesn't know.
   int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);

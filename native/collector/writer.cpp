@@ -100,7 +100,7 @@ void Writer::run() {
   std::unique_lock guard(lock_);
   for (bool last = false; !last;) {
     u64 age = now() - recording_->started;
-    changed_.wait_for(guard, age < 60 * kSecond ? 500ms : 900ms, [&] { return requested_ > served_; });
+    changed_.wait_for(guard, age < 10 * kSecond ? 500ms : 900ms, [&] { return requested_ > served_; });
     u64 request = requested_;
     bool asked = request > served_;
     last = finishing_;
