@@ -21,6 +21,8 @@ from opscope.recording.output import Output
 from opscope.recording.sensors import GpuSensors
 from opscope.recording.signals import forwarding
 
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+
 
 class Outcome(NamedTuple):
     exit_code: int  # 128 + the signal, if one ended the program
@@ -76,8 +78,16 @@ def _spawn(command: Sequence[str], environment: Mapping[str, str]) -> subprocess
 
 
 def _preload() -> None:
-    for module in ("capture.reader", "reporting"):
-        import_module(f"opscope.{module}")
+    # Importing numpy would start a spinning thread on each of the program's cores.
+    given = os.environ.get(_BLAS_THREADS)
+    os.environ[_BLAS_THREADS] = "1"
+    try:
+        for module in ("numpy", "opscope.capture.reader", "opscope.reporting"):
+            import_module(module)
+    finally:
+        del os.environ[_BLAS_THREADS]
+        if given is not None:
+            os.environ[_BLAS_THREADS] = given
 
 
 def _display(command: Sequence[str]) -> str:
