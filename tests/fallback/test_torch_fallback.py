@@ -115,6 +115,6 @@ def test_a_program_without_steps(torch):
     print(peak() - before)
     """)
     recording = torch.record(script, options=())
-    assert int(recording.stdout) < 350  # which a quarter of these ops would take, if all were kept
+    assert int(recording.stdout) < 200  # keeping every op takes over a gigabyte
     assert recording.row("aten::sin").calls > 1_000
     assert recording.warns("No steps were found")

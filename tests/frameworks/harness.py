@@ -44,6 +44,14 @@ class Recording(NamedTuple):
         windows = zip(self.profile.windows, self.row(name).series.calls, strict=True)
         return {calls / w.steps for w, calls in windows if w.steps and w.first_step}
 
+    def calls_after_first_step(self):
+        counts = Counter()
+        for row in self.profile.rows:
+            if row.kind == "op" and row.series:
+                windows = zip(self.profile.windows, row.series.calls, strict=True)
+                counts[row.raw_name] += sum(n for w, n in windows if w.steps and w.first_step)
+        return +counts
+
     def modules(self, name):
         return {site.module for site in self.profile.sites if site.row.name == name}
 
@@ -96,6 +104,15 @@ class Environment:
     def _new_path(self, suffix):
         self._files += 1
         return self.directory / f"run{self._files}{suffix}"
+
+
+def with_products_together(counts):
+    """XLA may name a product after a transpose in it, or not at all; opscope names the product."""
+    products = {"dot", "dot_general", "convolution", "conv_general_dilated", "ynn_fusion"}
+    merged = Counter()
+    for name, calls in counts.items():
+        merged["product" if name in {*products, "transpose"} else name] += calls
+    return merged
 
 
 def own_counts(stdout):

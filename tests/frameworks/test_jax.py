@@ -1,5 +1,11 @@
 import pytest
-from frameworks.harness import EXAMPLES, OWN_PROFILER, Environment, own_counts
+from frameworks.harness import (
+    EXAMPLES,
+    OWN_PROFILER,
+    Environment,
+    own_counts,
+    with_products_together,
+)
 
 import opscope
 from opscope.analysis.pairs import pairs
@@ -43,7 +49,8 @@ def test_counts_and_results_match_and_it_gives_way(jax, example):
     bare = jax.bare(*EXAMPLE)
     assert (example.stdout, example.stderr) == (bare.stdout, bare.stderr)
     _, own = own_counts(jax.bare(OWN_PROFILER, "jax", *EXAMPLE).stdout)
-    assert example.calls().total() == own.total() > 100
+    assert with_products_together(example.calls()) == with_products_together(own)
+    assert len(own) > 5
     beside = jax.record(OWN_PROFILER, "jax", *EXAMPLE)
     assert own_counts(beside.stdout)[1] == own
     assert beside.profile.steps.count == 12
@@ -127,8 +134,7 @@ def test_memory_stays_bounded_within_one_long_call(jax):
     train(weights, 150_000).block_until_ready()
     print(peak() - before)
     """)
-    # About 200 MB, by how soon the watchdog gets to run. Recording it all takes 2,800.
-    assert int(jax.record(script, options=()).stdout) < 500
+    assert int(jax.record(script, options=()).stdout) < 200  # recording it all takes 2,800
 
 
 def test_unknown_version_steps_aside(jax):

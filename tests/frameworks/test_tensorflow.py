@@ -1,11 +1,21 @@
+from collections import Counter
+
 import pytest
-from frameworks.harness import EXAMPLES, OWN_PROFILER, Environment, own_counts
+from frameworks.harness import (
+    EXAMPLES,
+    OWN_PROFILER,
+    Environment,
+    own_counts,
+    with_products_together,
+)
 
 import opscope
 from opscope.analysis.pairs import pairs
 
 EXAMPLE = (EXAMPLES / "tensorflow_inception.py", "--steps", 3, "--mode")
 CONVOLUTIONS = 13
+# They only pass tensors on, and TensorFlow's own profile leaves them out of graphs.
+UNLISTED = {"_Arg", "_Retval", "_Send", "_Recv", "Identity", "Reshape", "Squeeze", "ConcatOffset"}
 
 
 @pytest.fixture(scope="module")
@@ -26,12 +36,20 @@ def compare(tensorflow, mode):
     return recording, counts
 
 
+def assert_same_counts(recording, own):
+    expected, calls = Counter(), recording.calls()
+    for name, count in own.items():
+        expected[name.removeprefix("eager ")] += count
+    assert len(expected) > 30
+    for name in UNLISTED:
+        assert calls.pop(name, 0) >= expected.pop(name, 0)
+    assert calls == expected
+
+
 def test_graph(tensorflow):
     recording, own = compare(tensorflow, "graph")
     assert recording.stdout == tensorflow.bare(*EXAMPLE, "graph").stdout
-    # TensorFlow's own profile leaves out the cheap ops, such as reading a variable.
-    for op in ("_FusedConv2D", "Conv2DBackpropFilter", "MaxPool", "MaxPoolGrad", "MatMul"):
-        assert recording.calls()[op] == own[op] > 0
+    assert_same_counts(recording, own)
     assert own["Conv2DBackpropFilter"] == 3 * CONVOLUTIONS
     assert any("mixed1_5x5" in module for module in recording.modules("Conv2DBackpropFilter"))
     assert "MaxPool" in {pair.name for pair in pairs(recording.profile) if pair.forward}
@@ -41,8 +59,7 @@ def test_graph(tensorflow):
 
 def test_eager(tensorflow):
     recording, own = compare(tensorflow, "eager")
-    for op in ("Conv2D", "Conv2DBackpropInput", "MatMul", "ConcatV2", "ReluGrad"):
-        assert recording.calls()[op] == own[f"eager {op}"] > 0
+    assert_same_counts(recording, own)
     assert "Functional.mixed2_3x3" in recording.modules("Conv2D")
     assert recording.calls_per_step("MatMul") == {1}
     assert recording.calls_per_step("MatMul (backward)") == {2}
@@ -50,7 +67,12 @@ def test_eager(tensorflow):
 
 def test_xla(tensorflow):
     recording, own = compare(tensorflow, "xla")
-    assert own["hlo"] <= recording.calls().total()
+    # The first step compiles, and the memory that this takes may cut its window.
+    compiled = {name[4:]: calls * 2 / 3 for name, calls in own.items() if name.startswith("xla ")}
+    expected = with_products_together(compiled)
+    calls = with_products_together(recording.calls_after_first_step())
+    assert len(expected) > 20
+    assert {name: calls[name] for name in expected} == expected
     assert recording.calls_per_step("Conv2DBackpropFilter")
 
 
@@ -102,7 +124,41 @@ def test_cheap_ops_stay_visible_and_evaluation_is_apart(tensorflow):
     assert recording.calls_per_step("TanhGrad") == {1}
     assert recording.profile.windows[-1].steps
     steps = recording.profile.steps.series
-    # On a busy machine the watchdog may cut that long step's window, and it then has no parts.
-    expected = [80] if steps[80].recorded else []
-    assert [step.index for step in steps if "evaluation" in step.parts] == expected
-    assert recording.profile.coverage is None or recording.profile.coverage > 0.95
+    assert [step.index for step in steps if "evaluation" in step.parts] == [80]
+    assert recording.profile.coverage is None
+
+
+def test_evaluation_is_a_function_that_reads_weights(tensorflow):
+    script = tensorflow.script("""
+        import tensorflow as tf
+        weights = tf.Variable(tf.ones([4, 4]))
+        prepare = tf.function(lambda x: x * 2)
+        score = tf.function(lambda x: tf.reduce_sum(x @ weights))
+
+        @tf.function
+        def train(x):
+            with tf.GradientTape() as tape:
+                loss = score(x)
+            weights.assign_sub(tape.gradient(loss, weights))
+
+        for step in range(12):
+            if step in (4, 9):
+                score(tf.ones([2, 4]))
+            train(prepare(tf.ones([2, 4])))
+    """)
+    steps = tensorflow.record(script).profile.steps
+    assert steps.count == 12
+    assert [step.index for step in steps.series if "evaluation" in step.parts] == [4, 9]
+
+
+def test_windows_leave_the_heap_as_they_found_it(tensorflow):
+    script = tensorflow.script(f"""
+        import resource, runpy
+        runpy.run_path({str(EXAMPLE[0])!r}, run_name="__main__")
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+    """)
+    arguments = script, "--steps", 150, "--batch", 4
+    bare, recording = tensorflow.bare(*arguments), tensorflow.record(*arguments)
+    assert recording.profile.coverage is None
+    # Left to fragment, it grows by over 100 MB.
+    assert int(recording.stdout.split()[-1]) - int(bare.stdout.split()[-1]) < 60

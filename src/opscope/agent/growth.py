@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import mmap
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple
 
 from . import _native
 from .code_owners import is_users
+from .resident import resident_bytes
 
 _NOTICEABLE_BYTES = 2 << 20
 _MOST_VARIABLES = 2_000
@@ -75,8 +75,7 @@ class GrowthWatch:
 
 
 def _memory_in_use() -> int:
-    with open("/proc/self/statm", "rb") as statm:
-        used = int(statm.read().split()[1]) * mmap.PAGESIZE
+    used = resident_bytes()
     cuda = sys.modules.get("torch.cuda")
     if cuda and getattr(cuda, "_initialized", False):
         used += sum(cuda.memory_allocated(device) for device in range(cuda.device_count()))

@@ -4,11 +4,29 @@ Usage: own_profiler.py FRAMEWORK SCRIPT [ARGUMENT ...]
 """
 
 import json
+import os
+import re
 import runpy
 import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
+
+
+def dump_compiled_programs(directory):
+    os.environ["XLA_FLAGS"] = f"--xla_dump_to={directory / 'xla'} --xla_dump_hlo_as_text"
+
+
+def instruction_sources(directory):
+    """The op that XLA's own listing names for each instruction, by module and instruction."""
+    sources = {}
+    for path in (directory / "xla").glob("*after_optimizations.txt"):
+        text = path.read_text()
+        module = re.match(r"HloModule ([^\s,]+)", text)[1]
+        for name, rest in re.findall(r"^ +(?:ROOT )?%?(\S+) = (.*)", text, re.MULTILINE):
+            scope = re.search(r'op_name="[^"]*/([^"/]+)"', rest)
+            sources[module, name] = scope[1] if scope else name.partition(".")[0]
+    return sources
 
 
 def paddle_ops(run, directory):
@@ -24,18 +42,26 @@ def paddle_ops(run, directory):
 
 
 def tensorflow_ops(run, directory):
+    dump_compiled_programs(directory)
     import tensorflow as tf
     from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
     with tf.profiler.experimental.Profile(str(directory)):
         run()
     (path,) = directory.rglob("*.xplane.pb")
+    sources = instruction_sources(directory)
     for plane in xplane_pb2.XSpace.FromString(path.read_bytes()).planes:
         for event in (event for line in plane.lines for event in line.events):
             kind = plane.event_metadata[event.metadata_id]
-            stats = {plane.stat_metadata[stat.metadata_id].name for stat in event.stats}
+            names = plane.stat_metadata
+            stats = {
+                names[stat.metadata_id].name: stat.str_value or names[stat.ref_value].name
+                for stat in event.stats
+            }
+            if "__inference_" in kind.name and "/" not in kind.name and "hlo_op" not in stats:
+                continue  # the call of a whole function
             if "hlo_op" in stats:
-                yield "hlo"
+                yield "xla " + sources[stats["hlo_module"], stats["hlo_op"]]
             elif kind.name.startswith("EagerLocalExecute: "):
                 yield "eager " + kind.name.partition(": ")[2]
             elif kind.display_name and kind.name.endswith(":" + kind.display_name):
@@ -43,15 +69,18 @@ def tensorflow_ops(run, directory):
 
 
 def jax_ops(run, directory):
+    dump_compiled_programs(directory)
     import jax
 
     with jax.profiler.trace(directory):
         run()
     (path,) = directory.rglob("*.xplane.pb")
+    sources = instruction_sources(directory)
     for plane in jax.profiler.ProfileData.from_file(str(path)).planes:
         for event in (event for line in plane.lines for event in line.events):
-            if "hlo_op" in dict(event.stats):
-                yield event.name
+            stats = dict(event.stats)
+            if "hlo_op" in stats:
+                yield sources[stats["hlo_module"], stats["hlo_op"]]
 
 
 def mxnet_ops(run, directory):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from .. import _native
 from ..constants import BY_USER, COMPILE, RANGE
 from .calls import Calls, Span
-from .patches import FAILED, Arguments, Patches
+from .patches import FAILED, Arguments, Patches, ProgramError
 from .profiler import Profiler
 from .watchdog import Watchdog
 from .windows import Windows
@@ -27,6 +27,7 @@ class Adapter(Profiler):
     title: ClassVar[str]  # its name in a message
     oldest: ClassVar[tuple[int, int]]
     newest: ClassVar[tuple[int, int]]
+    hooks_get_traced = False  # by a compiler, which would then watch whatever they read
 
     def __init__(self, session: "Session", package: Any) -> None:
         self.session = session
@@ -39,6 +40,7 @@ class Adapter(Profiler):
         self.patches = Patches(self.fail)
         self.windows = Windows(self, session.parts, session.budget, self.about)
         self.calls = Calls(self.windows)
+        self.deferred: Exception | None = None  # of the program's ops, met while waiting for them
         self._forking = (False, False)
 
     @classmethod
@@ -138,8 +140,10 @@ class Adapter(Profiler):
 
         def leave(token: tuple[Span, Hashable], result: object) -> None:
             self.calls.leave(token[0])
-            if source and result is not FAILED and self.calls.outermost:
+            if source and result is not FAILED and not self.calls.thread.depth:
                 self.calls.step(source, token[1])
+            if self.deferred:
+                self._raise_deferred()
 
         self.patches.around(owner, name, enter, leave)
 
@@ -151,14 +155,20 @@ class Adapter(Profiler):
         when: Callable[[Arguments], bool] = bool,
     ) -> None:
         """Charges ops to the layer being called. Without training, a model's call is a step."""
+        windows, thread, traced = self.windows, self.calls.thread, self.hooks_get_traced
 
         def enter(args: Arguments, _: object) -> tuple[Span, int] | None:
+            # Between windows an inner layer has no ops to be charged with, and can't end a step.
+            if not traced and windows.current is None and thread.depth:
+                return None
             if not when(args):
                 return None
             return self.calls.enter_layer(args[0], descendants, learning), id(args[0])
 
         def leave(token: tuple[Span, int], result: object) -> None:
             self.calls.leave_layer(*token, result is not FAILED)
+            if self.deferred:
+                self._raise_deferred()
 
         self.patches.around(owner, "__call__", enter, leave)
 
@@ -184,6 +194,10 @@ class Adapter(Profiler):
         self.windows.stopped = True
         self.windows.current = None
         self._unhook()
+
+    def _raise_deferred(self) -> None:
+        error, self.deferred = self.deferred, None
+        raise ProgramError(error)
 
     def _after_fork(self) -> None:
         (closed, whole), self._forking = self._forking, (False, False)

@@ -5,11 +5,11 @@ MAX_WINDOW_NS = 1_000_000_000  # a killed run loses its open window
 MAX_WINDOW_STEPS = 240
 ALWAYS_RECORDED_STEPS = 4
 
-_DEFAULT_SHARE = 0.01
-_GRANT_NS = 750_000_000  # lets a short program be recorded whole
+_DEFAULT_SHARE = 0.005
+_GRANT_NS = 450_000_000  # lets a short program be recorded whole
 _ADVANCE_NS = 30_000_000_000  # with a stated budget, this much of the run's is given at once
 _OVERDRAFT_NS = 2_000_000_000  # to finish a step that takes several windows
-_SMALLEST_SPEND_NS = 20_000_000  # so that starting and stopping isn't most of the cost
+_SMALLEST_SPEND_NS = 40_000_000  # so that starting and stopping isn't most of the cost
 _SMALLEST_WINDOW_STEPS = 3
 
 
@@ -40,7 +40,7 @@ class Allowance:
 
     def may_continue(self, now: int) -> bool:
         """Whether another window may follow straight on."""
-        return self._credit_at(now) > self._step_cost
+        return self._credit_at(now) > max(self._step_cost, min(self._grant, _SMALLEST_SPEND_NS) / 2)
 
     def may_finish_step(self, now: int) -> bool:
         return self._credit_at(now) > -_OVERDRAFT_NS

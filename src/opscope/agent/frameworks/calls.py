@@ -57,38 +57,47 @@ class Calls:
     def __init__(self, windows: Windows) -> None:
         self.windows = windows
         self.training = False
-        self._thread = _Thread()
+        self.thread = _Thread()
         self._leaders: dict[int, Leader] = {}
 
     @property
     def outermost(self) -> bool:
-        return not self._thread.depth
+        return not self.thread.depth
 
     def step(self, source: int, key: Hashable) -> None:
-        self.training |= source > BY_MODEL_CALL
-        if source not in self._leaders:
-            self._leaders[source] = Leader()
-        if self._leaders[source].ends_step(key):
+        leader = self._leaders.get(source)
+        if leader is None:
+            leader = self._leaders[source] = Leader()
+            self.training |= source > BY_MODEL_CALL
+        if leader.ends_step(key):
             self.windows.end_step(source)
 
     def enter(self, phase: str | None, name: str | None = None, begins_steps: bool = True) -> Span:
         """Opens a span whose ops belong to `phase`; one with a name is also a row."""
-        if begins_steps:
+        if begins_steps and not self.windows.begun:
             self.windows.begin_steps()
-        self._thread.depth += 1
+        self.thread.depth += 1
         if self.windows.current is None:
             return None, 0
         return self._open(Label(phase, name, None, None, *users_line()))
 
     def leave(self, span: Span, *_: object) -> None:
         label, start = span
-        self._thread.depth -= 1
+        self.thread.depth -= 1
         if label is None:
             return
         self.windows.open_spans.discard((label, start))
         # If the window has been emptied meanwhile, its successor has the rest of the span.
         if window := self.windows.current:
             window.add_span(label, start, time.time_ns())
+
+    def with_phase(self, span: Span, phase: str | None) -> Span:
+        """For an open span whose phase has only now become clear."""
+        label, start = span
+        if label is None:
+            return span
+        self.windows.open_spans.discard((label, start))
+        return label._replace(phase=phase), start
 
     def enter_layer(
         self,
@@ -97,8 +106,8 @@ class Calls:
         learning: Callable[[], bool],
     ) -> Span:
         """`descendants` gives a model's layers by dotted name; `learning`, if gradients are on."""
-        thread = self._thread
-        if not thread.depth:
+        thread = self.thread
+        if not (thread.depth or self.windows.begun):
             self.windows.begin_steps()
         thread.depth += 1
         if self.windows.current is None:
@@ -116,9 +125,9 @@ class Calls:
 
     def leave_layer(self, span: Span, key: Hashable, succeeded: bool) -> None:
         if span[0]:
-            self._thread.paths.pop()
+            self.thread.paths.pop()
         self.leave(span)
-        if succeeded and not self._thread.depth and not self.training:
+        if succeeded and not self.training and not self.thread.depth:
             self.step(BY_MODEL_CALL, key)
 
     def _open(self, label: Label) -> Span:

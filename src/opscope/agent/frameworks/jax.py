@@ -2,9 +2,10 @@
 
 import os
 import threading
+import weakref
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..constants import BY_BACKWARD, BY_MODEL_CALL
 from .adapter import Adapter
@@ -27,6 +28,11 @@ def attach(session: "Session") -> None:
     Jax.attach(session)
 
 
+class _Function(NamedTuple):
+    key: object  # None for JAX's own
+    source: int
+
+
 class _Thread(threading.local):
     differentiated = False  # in the function being traced
 
@@ -43,6 +49,7 @@ class Jax(Adapter):
     def install(self) -> None:
         self._thread = _Thread()
         self._differentiates: set[object] = set()
+        self._known: weakref.WeakKeyDictionary[Any, _Function] = weakref.WeakKeyDictionary()
         self._output: Any = None
         self._session: Any = None
         self._api = import_module("jax._src.api")
@@ -121,18 +128,27 @@ class Jax(Adapter):
 
     def report_fast_call(self, function: Any, output: Any) -> None:
         try:
-            self._after_call(_identity(getattr(function, "_fun", None)), output)
+            known = self._known.get(function)
+            if known is None:
+                key = _identity(getattr(function, "_fun", None))
+                known = self._known[function] = self._describe(key)
+            self._after_call(known, output)
         except Exception as error:
             self.fail(error)
 
-    def _after_call(self, key: object, output: Any) -> None:
-        ends_step = key is not None and self.calls.outermost
-        if ends_step:
-            self.calls.leave(self.calls.enter(None))  # notes the calling line
+    def _describe(self, key: object) -> _Function:
+        return _Function(key, BY_BACKWARD if key in self._differentiates else BY_MODEL_CALL)
+
+    def _after_call(self, function: _Function, output: Any) -> None:
+        calls, windows = self.calls, self.windows
+        key, source = function
+        ends_step = key is not None and not calls.thread.depth
+        if ends_step and (windows.current or not windows.begun):
+            calls.leave(calls.enter(None))  # notes the calling line
         self._output = output
         if ends_step:
-            self.calls.step(BY_BACKWARD if key in self._differentiates else BY_MODEL_CALL, key)
-        if not self.windows.current:
+            calls.step(source, key)
+        if not windows.current:
             self._output = None
 
     def _is_eager(self, _: object) -> bool:
@@ -153,6 +169,7 @@ class Jax(Adapter):
     def _leave_trace(self, key: object, _: object) -> None:
         if self._thread.differentiated and len(self._differentiates) < _MAX_FUNCTIONS:
             self._differentiates.add(key)
+            self._known.clear()
 
     def _enter_slow_call(self, args: Arguments, _: object) -> tuple[object] | None:
         return (_identity(args[self._function_at]),) if self._not_tracing() else None
@@ -165,7 +182,7 @@ class Jax(Adapter):
 
     def _leave_slow_call(self, token: tuple[object], result: Any) -> None:
         if result is not FAILED:
-            self._after_call(token[0], result)
+            self._after_call(self._describe(token[0]), result)
 
     def _enter_stage(self, args: Arguments, _: object) -> None:
         timer = args[0]

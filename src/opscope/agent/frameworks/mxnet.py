@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..constants import BY_BACKWARD, BY_MODEL_CALL, BY_OPTIMIZER
 from .adapter import Adapter
-from .patches import Arguments, ProgramError
+from .patches import Arguments
 
 if TYPE_CHECKING:
     from ..session import Session
@@ -33,7 +33,6 @@ class Mxnet(Adapter):
         self._profiler = mx.profiler
         self._configure, self._set_state = mx.profiler.set_config, mx.profiler.set_state
         self._dump = mx.profiler.dump
-        self._error: Exception | None = None
         self._preamble = ""
         self._programs_file: str | None = None
         if os.environ.get("MXNET_PROFILER_AUTOSTART", "0") != "0":
@@ -59,8 +58,6 @@ class Mxnet(Adapter):
         ):
             phase = "optimizer" if source == BY_OPTIMIZER else "backward"
             self.hook_phase(owner, name, phase, source=source)
-            self.patches.around(owner, name, lambda *_: True, self._raise_deferred)
-        self.patches.around(mx.gluon.Block, "__call__", lambda *_: True, self._raise_deferred)
         self.hook_phase(mx.module.Module, "forward", "forward", source=BY_MODEL_CALL)
 
     def start(self, directory: str) -> None:
@@ -91,21 +88,16 @@ class Mxnet(Adapter):
             self.package.nd.waitall()
         except Exception as error:
             # Waiting takes an op's error off its array, so it falls to us to raise it.
-            self._error = error
+            self.deferred = error
 
     def uninstall(self) -> None:
-        if getattr(self, "_error", None):
-            self.session.warn(f"An op of the program failed: {self._error}")
+        if self.deferred:
+            self.session.warn(f"An op of the program failed: {self.deferred}")
 
     def _is_model(self, args: Arguments) -> bool:
-        inputs = args[1:2]
-        symbolic = inputs and isinstance(inputs[0], self.package.sym.Symbol)
-        return self.calls.outermost and not symbolic
-
-    def _raise_deferred(self, *_: object) -> None:
-        error, self._error = self._error, None
-        if error:
-            raise ProgramError(error)
+        if not self.calls.outermost:
+            return False
+        return not (args[1:] and isinstance(args[1], self.package.sym.Symbol))
 
     def _restore_defaults(self, *_: object) -> None:
         if self._programs_file is None and self._preamble:

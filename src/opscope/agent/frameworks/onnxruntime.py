@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _native
 from ..constants import BY_MODEL_CALL
+from ..resident import resident_bytes
 from .adapter import Adapter
 from .allowance import MAX_WINDOW_STEPS
 from .calls import Span
 from .patches import FAILED, Arguments
-from .watchdog import resident_bytes
 
 if TYPE_CHECKING:
     from ..session import Session
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _RUNS = ("run", "run_with_iobinding", "run_with_ort_values", "run_with_ortvaluevector")
 _WARM_RUNS = 2  # after which a session's own memory has stopped growing
 _MAX_NS = 5_000_000_000
+
+_Run = tuple[Span, Any, int, int]  # with its session, and the memory and time at its start
 
 
 def attach(session: "Session") -> None:
@@ -109,7 +111,9 @@ class OnnxRuntime(Adapter):
         if args[0] in self._runs:
             self.windows.close()
 
-    def _enter_run(self, args: Arguments, _: object) -> tuple[Span, Any, int, int] | None:
+    def _enter_run(self, args: Arguments, _: object) -> _Run | int | None:
+        if self.windows.current is None and self.windows.begun:
+            return id(args[0])  # nearly every run, and some take only microseconds
         if not self.calls.outermost:
             return None
         span = self.calls.enter("forward")
@@ -118,7 +122,15 @@ class OnnxRuntime(Adapter):
         measured = self._runs.get(args[0], 0) >= _WARM_RUNS
         return span, args[0], resident_bytes() if measured else 0, _native.now()
 
-    def _leave_run(self, token: tuple[Span, Any, int, int], result: object) -> None:
+    def _leave_run(self, token: _Run | int, result: object) -> None:
+        if not isinstance(token, int):
+            self._leave_watched_run(token, result)
+        elif result is not FAILED:
+            if self.windows.current:  # another thread has created a session meanwhile
+                self.windows.spoil_step()
+            self.calls.step(BY_MODEL_CALL, token)
+
+    def _leave_watched_run(self, token: _Run, result: object) -> None:
         span, session, resident, started = token
         self.calls.leave(span)
         if self.windows.current and session in self._runs:

@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -29,9 +30,16 @@ def attach(session: "Session") -> None:
         adapter.hook_keras()
 
 
+@dataclass
+class _Function:
+    """What is known of a `tf.function`. Tracing it adds to that."""
+
+    key: int
+    source: int = BY_MODEL_CALL  # the best source of steps in it
+
+
 class _Thread(threading.local):
-    traced_source = BY_MODEL_CALL  # the best source of steps in the function being traced
-    in_function = False
+    function: _Function | None = None  # the outermost one that is being called
 
 
 class TensorFlow(Adapter):
@@ -46,7 +54,8 @@ class TensorFlow(Adapter):
         tf = self.package
         self._eager = tf.executing_eagerly
         self._thread = _Thread()
-        self._sources: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._functions: dict[int, _Function] = {}
+        self._eager_mode = import_module(_FUNCTIONS + "eager_function_run")
         self._keras_hooked = False
         self._public = import_module("tensorflow.python.profiler.profiler_v2")
         self._native = self._public._pywrap_profiler
@@ -131,7 +140,8 @@ class TensorFlow(Adapter):
     def _hook_training(self, owner: type, name: str, phase: str, source: int) -> None:
         def runs_now(_: object) -> bool:
             # In a graph it is called only while tracing, and each call of that graph is a step.
-            self._thread.traced_source = max(self._thread.traced_source, source)
+            if function := self._thread.function:
+                function.source = max(function.source, source)
             return bool(self._eager())
 
         self.hook_phase(owner, name, phase, source=source, when=runs_now)
@@ -142,27 +152,38 @@ class TensorFlow(Adapter):
         options = named.get("tracing_options") or args[-1]
         return self.enter_compilation(f"trace: {options.name}")
 
-    def _enter_function(self, args: Arguments, _: object) -> tuple[Span, Any] | None:
+    def _enter_function(self, args: Arguments, _: object) -> tuple[Span, _Function, Any] | None:
         thread = self._thread
-        if thread.in_function or not self.calls.outermost or not self._eager():
+        if thread.function or self.calls.thread.depth or not self._eager():
             return None
-        if self.package.config.functions_run_eagerly():
+        if self._eager_mode.RUN_FUNCTIONS_EAGERLY:
             return None
-        thread.in_function, thread.traced_source = True, BY_MODEL_CALL
-        evaluating = self.calls.training and self._sources.get(args[0]) == BY_MODEL_CALL
-        return self.calls.enter("evaluation" if evaluating else None), args[0]
+        callable_ = args[0]
+        function = thread.function = self._functions.get(id(callable_)) or self._meet(callable_)
+        evaluating = self.windows.current and self._evaluates(function, callable_)
+        return self.calls.enter("evaluation" if evaluating else None), function, callable_
 
-    def _leave_function(self, token: tuple[Span, Any], result: object) -> None:
-        span, function = token
-        self._thread.in_function = False
+    def _leave_function(self, token: tuple[Span, _Function, Any], result: object) -> None:
+        span, function, callable_ = token
+        self._thread.function = None
+        if span[0]:  # on its first call, only tracing it has shown what it does
+            evaluating = self._evaluates(function, callable_)
+            span = self.calls.with_phase(span, "evaluation" if evaluating else None)
         self.calls.leave(span)
-        if result is FAILED:
-            return
-        source = max(self._thread.traced_source, self._sources.get(function, 0))
-        self._sources[function] = source
+        if result is not FAILED:
+            self.calls.step(function.source, function.key)
+
+    def _meet(self, callable_: Any) -> _Function:
         # By its code, since some programs wrap the same function afresh for every call.
-        code = getattr(getattr(function, "_python_function", None), "__code__", None)
-        self.calls.step(source, id(code or function))
+        code = getattr(getattr(callable_, "_python_function", None), "__code__", None)
+        function = _Function(id(code or callable_))
+        weakref.finalize(callable_, self._functions.pop, id(callable_), None).atexit = False
+        self._functions[id(callable_)] = function
+        return function
+
+    def _evaluates(self, function: _Function, callable_: Any) -> bool:
+        infers = self.calls.training and function.source == BY_MODEL_CALL
+        return infers and _reads_weights(callable_)
 
     def _enter_run(self, args: Arguments, named: dict[str, Any]) -> tuple[Span, Any] | None:
         """A TensorFlow 1 session: fetching an operation, not only values, is training."""
@@ -177,6 +198,13 @@ class TensorFlow(Adapter):
         self.calls.leave(token[0])
         if result is not FAILED:
             self.calls.step(*token[1])
+
+
+def _reads_weights(function: Any) -> bool:
+    """As a model does, and the preparing of its data doesn't."""
+    cache = getattr(function, "_function_cache", None)
+    latest = [function] if cache is None else list(cache.values())[-1:]
+    return any(concrete.graph.trainable_variables for concrete in latest)
 
 
 def _keras_layers(layer: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

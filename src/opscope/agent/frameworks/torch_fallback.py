@@ -36,6 +36,7 @@ class Torch(Adapter):
     growth_bytes = 12 << 20  # closing a window takes several times what it holds
     interruptible = False
     thread_bound = True
+    hooks_get_traced = True
 
     def install(self) -> None:
         torch = self.package

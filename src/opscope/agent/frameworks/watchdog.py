@@ -2,18 +2,18 @@
 
 import _thread
 import ctypes
-import os
 import resource
 import time
 from collections.abc import Callable
 
 from .. import _native
+from ..resident import resident_bytes
 from .windows import Windows
 
 _PERIOD_S = 0.05
 _ALERT_PERIOD_S = 0.01
 _STEPLESS_WINDOW_NS = 250_000_000
-_PATIENCE_NS = 100_000_000  # for the main thread to come back from a long call
+_PATIENCE_NS = 20_000_000  # for the main thread to come back from a long call
 _STEPS_OVER_NS = 10_000_000_000
 
 _PendingCall = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
@@ -24,11 +24,6 @@ _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, _PendingCall, ctypes.c_void_
 _callbacks: list[object] = []
 
 
-def resident_bytes() -> int:
-    with open("/proc/self/statm", "rb") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
-
-
 class Watchdog:
     """A thread that only watches. It has the main thread act, between two of its ops."""
 
@@ -36,7 +31,8 @@ class Watchdog:
         self._windows = windows
         self._failed = failed
         self._watched: object = None
-        self._baseline = 0
+        self._at_start = 0  # resident bytes
+        self._baseline = 0  # up to which they may be the program's own
         self._asked_at = 0
         self._callback = _PendingCall(self._on_main_thread)
         _callbacks.append(self._callback)
@@ -47,8 +43,8 @@ class Watchdog:
         try:
             while not self._windows.stopped:
                 self._watch(_native.now())
-                # With no steps to end a window, only this does, and small ops fill one quickly.
-                alert = not self._windows.begun and (self._windows.current or self._asked_at)
+                # Small ops fill a window quickly, and no step may come to end it.
+                alert = self._windows.current or self._asked_at
                 time.sleep(_ALERT_PERIOD_S if alert else _PERIOD_S)
         except Exception as error:
             self._failed(error)
@@ -57,7 +53,7 @@ class Watchdog:
         windows = self._windows
         if windows.current is not self._watched or windows.compiling:
             self._watched = windows.current
-            self._baseline = resident_bytes()
+            self._at_start = self._baseline = resident_bytes()
             if windows.last_step_ns:  # up to the old peak, it may be a step's own rise and fall
                 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
                 self._baseline = min(peak, 2 * self._baseline)
@@ -68,8 +64,7 @@ class Watchdog:
                     self._asked_at = 0  # the queue is full
         elif now - self._asked_at > _PATIENCE_NS and windows.profiler.interruptible:
             with windows.lock:
-                # This loses the ops in flight, so it takes more to bring it about.
-                if not windows.compiling and self._overfull(now, 2):
+                if not windows.compiling and self._worth_losing_a_step(now):
                     windows.spoil_step()
                     windows.interrupt()
 
@@ -95,20 +90,26 @@ class Watchdog:
         elif self._should_open(_native.now()):
             windows.open()
 
-    def _overfull(self, now: int, times: int = 1) -> bool:
+    def _grown(self, since: int, times: int = 1) -> bool:
         windows = self._windows
-        if windows.current is None:
-            return False
-        ceiling = self._baseline + times * windows.profiler.growth_bytes
-        grown = windows.current is self._watched and resident_bytes() > ceiling
-        return grown or windows.allowance.overfull(now - windows.opened_at)
+        watched = windows.current is not None and windows.current is self._watched
+        return watched and resident_bytes() > since + times * windows.profiler.growth_bytes
+
+    def _overdue(self, now: int) -> bool:
+        return self._windows.allowance.overfull(now - self._windows.opened_at)
+
+    def _worth_losing_a_step(self, now: int) -> bool:
+        """A cut from this thread loses the ops in flight, and a slow call may be running few."""
+        return self._grown(self._baseline, 2) or (
+            self._overdue(now) and self._grown(self._at_start)
+        )
 
     def _should_interrupt(self, now: int) -> bool:
         windows = self._windows
         if windows.current is None or not windows.profiler.restartable:
             return False
         stale = now - windows.opened_at > _STEPLESS_WINDOW_NS and self._no_step_in_sight(now)
-        return stale or self._overfull(now)
+        return stale or self._overdue(now) or self._grown(self._baseline)
 
     def _should_open(self, now: int) -> bool:
         """Without steps to go by, windows are spread over time."""

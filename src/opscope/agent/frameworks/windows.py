@@ -9,12 +9,14 @@ from typing import Any
 
 from .. import _native
 from .allowance import ALWAYS_RECORDED_STEPS, MAX_EVENTS, MAX_WINDOW_NS, Allowance
+from .footprint import Footprint
 from .profiler import Profiler
 from .window import Label, Window
 
 _MAX_UNDECODED_BYTES = 64 << 20
 _DISTORTING_SHARE = 0.03  # of a step, spent on recording it
 _GAP_NS = 20_000_000
+_LONGEST_IDLE_NS = 250_000_000
 _QUEUE_STEPS = 32  # how far an asynchronous framework's host gets ahead of its ops
 
 
@@ -35,6 +37,7 @@ class Windows:
         self.compiling = 0  # compilers take much memory, and record little
         self.held = 0  # callers that need the profiler left alone
         self._about = about
+        self._footprint = Footprint()
         name = f"{about['process']}-{about['framework']}"
         self._prefix = os.path.join(parts, "windows", name)
         self._count = 0
@@ -48,6 +51,7 @@ class Windows:
         self._slows_steps = False
         self._refilling = 0
         self._distorted = False
+        self._idle_until = 0  # till then, a step has only to be counted
 
     def begin_steps(self) -> None:
         """Ends set-up."""
@@ -65,17 +69,16 @@ class Windows:
 
     def end_step(self, source: int, mark: Callable[[], None] | None = None) -> None:
         """`mark` tells the collector of the step, where `_native.step` isn't to be called."""
+        now = _native.now()
+        if now < self._idle_until and source == self._source:  # most steps of a long run
+            _native.step(source)
+            self.last_step_ns, self.last_edge = now - self.last_edge or 1, now
+            return
         if self.stopped:
             self.close()  # if it was another thread that stopped us, and so couldn't
         if self.stopped or source < _native.step_source():
             return
-        now = _native.now()
         due = self.profiler.restartable and now >= self.allowance.resume_at
-        if not (due or self.current or mark or self._distorted) and source == self._source:
-            _native.step(source)  # most steps of a long run
-            self.last_step_ns, self.last_edge = now - self.last_edge or 1, now
-            self._all_whole = False
-            return
         resuming = due and not self.current and self._can_open()
         if self.profiler.asynchronous and (self.current or resuming):
             self._settle(now)
@@ -92,6 +95,8 @@ class Windows:
             self.begun, self._source, self.last_edge = True, source, _native.now()
             self._refilling -= 1
             self._set_distorted(self._slows_steps if self.current else self._refilling > 0)
+            idle = not (self.current or self._distorted or self.stopped or mark or due)
+            self._idle_until = self._next_look(now) if idle else 0
 
     def interrupt(self) -> None:
         """Empties the profiler in the middle of a step, and goes on if that can be afforded."""
@@ -122,7 +127,9 @@ class Windows:
                 started = _native.now()
                 after_gap = self._count > 0 and started - self._closed_at > _GAP_NS
                 self._count += 1
+                self._idle_until = 0
                 window = Window(f"{self._prefix}-{self._count:09}", continues, after_gap)
+                self._footprint.window_opened()
                 self.profiler.start(window.directory)
                 self.current, self.opened_at = window, _native.now()
                 window.opened = time.time_ns()
@@ -146,11 +153,12 @@ class Windows:
             ending = {"clock_offset": started - closed, "last": self.stopped}
             window.finish(closed, {**self._about, **ending})
             self._undecoded.append((window.directory, size))
+            refill_ns = self._footprint.window_closed()
 
             now, length = _native.now(), started - self.opened_at
             events = size / self.profiler.bytes_per_event + len(window.spans)
             recording_ns = events * self.profiler.ns_per_event
-            cost = self._cost_ns + now - started + recording_ns
+            cost = self._cost_ns + now - started + recording_ns + refill_ns
             self.allowance.spend(now, cost, events, window.steps, length)
             self._slows_steps = recording_ns > _DISTORTING_SHARE * length and events > 100
             self._refilling = _QUEUE_STEPS if self.profiler.asynchronous else 0
@@ -162,7 +170,7 @@ class Windows:
         if self.current:
             self.profiler.settle()
         with self.lock:
-            self.stopped = True
+            self.stopped, self._idle_until = True, 0
             self.close()
 
     def _cycle(self, source: int) -> None:
@@ -173,12 +181,23 @@ class Windows:
             # A source that outranks the last one makes all the steps so far into one.
             whole = self._all_whole if source > self._source else self._whole
             window.end_step(index, source, whole and self._sees_this_thread())
-            full = window.steps >= self._planned_steps or len(window.spans) > MAX_EVENTS
-            if (full or now - self.opened_at > MAX_WINDOW_NS) and self.profiler.restartable:
+            if self.profiler.restartable and self._is_full(window, now):
                 self.close()
         if not window or index + 1 < ALWAYS_RECORDED_STEPS or self.allowance.may_continue(now):
             self.open()
         self._whole = self.current is not None
+
+    def _is_full(self, window: Window, now: int) -> bool:
+        return (
+            self._footprint.outgrown_after_step()
+            or window.steps >= self._planned_steps
+            or len(window.spans) > MAX_EVENTS
+            or now - self.opened_at > MAX_WINDOW_NS
+        )
+
+    def _next_look(self, now: int) -> int:
+        soon = now + _LONGEST_IDLE_NS
+        return min(soon, int(self.allowance.resume_at)) if self.profiler.restartable else soon
 
     def _settle(self, now: int) -> None:
         """Not under the lock, so that a window can be emptied during a long wait."""
