@@ -1,28 +1,34 @@
 """What recording costs in Paddle, TensorFlow, JAX, ONNX Runtime and MXNet.
 
-Method: each program in examples/frameworks is run with a small batch, which is the hard case, for
-as many steps as take --seconds. It runs bare and under `opscope run` with the defaults,
-alternating, --repeats times; the fastest of each counts. Time is that of the whole command, with
-opscope's start and its final decoding. Memory is the sum of the peaks of the program and the
-launcher, less the bare program's peak. --long adds one recording ten times as long, for memory.
+Each program in examples/frameworks is run with a small batch, which is the hard case, for as many
+steps as take --seconds, bare and under `opscope run` with the defaults.
 
-The targets are for `--seconds 60`, which takes 12 minutes, or an hour with --long. The default is
-shorter and so harsher, since the first steps are always recorded.
+Time is that of the whole command, from opscope's start to its report. The two commands take turns
+of half a second (see turns.py), and the median of --repeats such pairs counts. The recorded
+program's clock runs on while it is stopped, so it earns twice the windows of a run on its own,
+which counts against opscope. --control times a second bare program instead, to show the error.
+
+In TensorFlow and JAX, chance in the heap's layout decides whether glibc returns and faults in the
+same pages at every step, which makes one bare run up to 1.5 times as long as the next. Both sides
+are timed with that turned off.
+
+Memory is the peak of the program plus that of the launcher, less the bare program's peak, with the
+allocator left alone. --long adds a recording ten times as long, set against the same bare peak.
+
+The targets are for `--seconds 60 --repeats 3 --long`, which takes about 80 minutes on two cores.
+The default is shorter and so harsher, since the first steps are always recorded.
 
 Needs: the environments of `tests/frameworks/run --install-only`.
 """
 
 import argparse
 import os
-import re
+import statistics
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-import psutil
+from turns import in_turns, megabytes_side_by_side
 
 import opscope
 
@@ -31,83 +37,105 @@ ENVIRONMENTS = Path(os.environ.get("OPSCOPE_ENVS") or Path.home() / ".cache/opsc
 FRAMEWORKS = ("paddle", "tensorflow", "jax", "onnxruntime", "mxnet")
 BATCH = 4
 FEW_STEPS = 5
+STEADY_HEAP = [
+    "env",
+    f"MALLOC_TRIM_THRESHOLD_={2 << 30}",
+    f"MALLOC_MMAP_THRESHOLD_={32 << 20}",
+    f"MALLOC_TOP_PAD_={64 << 20}",
+]
 
 
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
-
-
-def measure(command: list[str]) -> Cost:
-    peaks: dict[int, int] = {}
-    started = time.perf_counter()
-    with tempfile.TemporaryFile() as output:
-        process = psutil.Popen(command, stdout=output, stderr=output)
-        while True:
-            with suppress(psutil.TimeoutExpired):
-                code = process.wait(0.25)
-                break
-            with suppress(psutil.Error, OSError, TypeError):
-                for one in (process, *process.children(recursive=True)):
-                    status = Path(f"/proc/{one.pid}/status").read_text()
-                    peaks[one.pid] = int(re.search(r"VmHWM:\s*(\d+)", status)[1])
-        if code:
-            output.seek(0)
-            sys.exit(f"{' '.join(command)} failed:\n{output.read().decode()[-2000:]}")
-    return Cost(time.perf_counter() - started, sum(peaks.values()) / 1024)
-
-
-def program(framework: str, steps: int) -> list[str]:
+def program(framework: str, steps: int, timed: bool = False) -> list[str]:
     (example,) = EXAMPLES.glob(f"{framework}_*.py")
     python = ENVIRONMENTS / framework / "bin" / "python"
-    return [str(python), str(example), "--steps", str(steps), "--batch", str(BATCH)]
+    prefix = STEADY_HEAP if timed and framework in ("tensorflow", "jax") else []
+    return [*prefix, str(python), str(example), "--steps", str(steps), "--batch", str(BATCH)]
+
+
+def recorded(command: list[str], capture: Path) -> list[str]:
+    return [sys.executable, "-m", "opscope", "run", "--force", "-o", str(capture), "--", *command]
+
+
+def coverage_of(capture: Path, steps: int) -> float:
+    """A recording that gave up would be cheap, and must not pass for a result."""
+    profile = opscope.load(capture)
+    failed = any("Stopped recording" in warning for warning in profile.warnings)
+    found = profile.steps.count if profile.steps else 0
+    if failed or found != steps or not any(row.kind == "op" for row in profile.rows):
+        sys.exit(f"{capture.name} has {found} of {steps} steps, or lacks ops: {profile.warnings}")
+    return 1.0 if profile.coverage is None else profile.coverage
 
 
 def steps_in(framework: str, seconds: float) -> int:
-    start_up, steps = measure(program(framework, FEW_STEPS)).seconds, 200
-    while (looping := measure(program(framework, steps)).seconds - start_up) < 1.5:
-        steps *= 6
+    def run(steps: int) -> float:
+        return in_turns(program(framework, steps, timed=True))[0].seconds
+
+    start_up, steps = run(FEW_STEPS), 500
+    while (looping := run(steps) - start_up) < seconds / 15:
+        steps *= 5
     return max(FEW_STEPS, int(steps * (seconds - start_up) / looping))
 
 
-def recorded(command: list[str]) -> tuple[Cost, float]:
-    with tempfile.TemporaryDirectory() as directory:
-        capture = os.path.join(directory, "run.ops")
-        launcher = [sys.executable, "-m", "opscope", "run", "--quiet", "-o", capture, "--"]
-        cost = measure(launcher + command)
-        profile = opscope.load(capture)
-    if not any(row.kind == "op" for row in profile.rows):
-        sys.exit(f"nothing was recorded: {profile.warnings}")
-    return cost, 1.0 if profile.coverage is None else profile.coverage
+def report_time(steps: dict[str, int], repeats: int, control: bool, directory: Path) -> None:
+    line = "{:12} {:>8} {:>7} {:>9} {:>9}  {}"
+    print(line.format("", "steps", "bare", "with ops", "slowdown", "each pair"))
+    print(line.format("target", "", "60 s", "", "1.05x", ""))
+    for framework, count in steps.items():
+        bare, capture = program(framework, count, timed=True), directory / framework
+        other = bare if control else recorded(bare, capture)
+        pairs = [in_turns(bare, other) for _ in range(repeats)]
+        ratios = [second.seconds / first.seconds for first, second in pairs]
+        figures = (
+            f"{count:,}",
+            f"{statistics.median(first.seconds for first, _ in pairs):.0f} s",
+            "-" if control else f"{coverage_of(capture, count):.1%}",
+            f"{statistics.median(ratios):.3f}x",
+            " ".join(f"{ratio:.3f}" for ratio in ratios),
+        )
+        print(line.format(framework, *figures), flush=True)
+
+
+def report_memory(steps: dict[str, int], long: bool, directory: Path) -> None:
+    def peaks_recorded(times: int) -> list[float]:
+        commands = [recorded(program(one, times * steps[one]), directory / one) for one in steps]
+        peaks = megabytes_side_by_side(*commands)
+        for framework, count in steps.items():
+            coverage_of(directory / framework, times * count)
+        return peaks
+
+    bare = megabytes_side_by_side(*(program(*one) for one in steps.items()))
+    columns = [peaks_recorded(times) for times in ((1, 10) if long else (1,))]
+    line = "{:12} {:>8} {:>9} {:>11}"
+    print(line.format("", "bare MB", "extra MB", "10x as long"))
+    print(line.format("target", "", 200, "no more"))
+    for framework, own, *peaks in zip(steps, bare, *columns, strict=True):
+        extra = [f"{peak - own:.0f}" for peak in peaks] + ["-"] * (not long)
+        print(line.format(framework, f"{own:.0f}", *extra))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("frameworks", nargs="*", default=FRAMEWORKS, help=", ".join(FRAMEWORKS))
+    parser.add_argument(
+        "frameworks",
+        nargs="*",
+        default=FRAMEWORKS,
+        help=f"of {', '.join(FRAMEWORKS)}; as jax:1000 to give the steps",
+    )
     parser.add_argument("--seconds", type=float, default=12)
-    parser.add_argument("--steps", type=int, help="instead of finding how many take --seconds")
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--control", action="store_true")
     parser.add_argument("--long", action="store_true")
+    parser.add_argument("--only", choices=["time", "memory"])
     options = parser.parse_args()
 
-    line = "{:12} {:>8} {:>8} {:>9} {:>9} {:>9} {:>10}"
-    print(line.format("", "steps", "bare", "recorded", "slowdown", "extra MB", "10x longer"))
-    print(line.format("target", "", "60 s", "", "1.05x", 200, "the same"))
-    for framework in options.frameworks:
-        steps = options.steps or steps_in(framework, options.seconds)
-        command = program(framework, steps)
-        runs = [(measure(command), recorded(command)) for _ in range(options.repeats)]
-        bare, (cost, coverage) = min(run[0] for run in runs), min(run[1] for run in runs)
-        longer = recorded(program(framework, 10 * steps))[0] if options.long else None
-        figures = (
-            f"{steps:,}",
-            f"{bare.seconds:.1f} s",
-            f"{coverage:.1%}",
-            f"{cost.seconds / bare.seconds:.3f}x",
-            f"{cost.megabytes - bare.megabytes:.0f}",
-            f"{longer.megabytes - bare.megabytes:.0f}" if longer else "-",
-        )
-        print(line.format(framework, *figures), flush=True)
+    steps = {}
+    for framework, _, given in (one.partition(":") for one in options.frameworks):
+        steps[framework] = int(given) if given else steps_in(framework, options.seconds)
+    with tempfile.TemporaryDirectory() as directory:
+        if options.only != "memory":
+            report_time(steps, options.repeats, options.control, Path(directory))
+        if options.only != "time":
+            report_memory(steps, options.long, Path(directory))
 
 
 if __name__ == "__main__":
