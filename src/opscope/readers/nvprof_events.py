@@ -3,22 +3,19 @@
 `opscope nvprof` prints its traces from these, and its summaries by thread, domain and device.
 """
 
-import sqlite3
 import struct
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from opscope.analysis.cuda_summary import UNNAMED, Range, Summary
-from opscope.errors import OpscopeError
 from opscope.model import Kind, Row, Sensor
 from opscope.readers.source import Source
 from opscope.readers.traces.cupti import api_name, copy_label
-from opscope.readers.traces.database import Database
+from opscope.readers.traces.database import Database, opened
 
 TABLE = "CUPTI_ACTIVITY_KIND_"
 MARK, RANGE_START, RANGE_END = 1, 2, 4
@@ -68,16 +65,8 @@ def read(source: Source) -> Activities | None:
     """None if it is no result file of nvprof's."""
     if not source.head.startswith(b"SQLite format 3\0"):
         return None
-    with source.on_disk() as path:
-        address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
-        try:
-            with closing(sqlite3.connect(address, uri=True)) as connection:
-                database = Database(connection)
-                return _File(database).activities() if database.has("StringTable") else None
-        except (sqlite3.Error, UnicodeDecodeError) as error:
-            raise OpscopeError(
-                f"{source.name} is cut off or damaged ({error}); copy it again"
-            ) from None
+    with opened(source) as database:
+        return _File(database).activities() if database.has("StringTable") else None
 
 
 class _File:

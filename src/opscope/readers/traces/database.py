@@ -2,11 +2,14 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
 
 from opscope.analysis.intervals import Ints
+from opscope.errors import OpscopeError
+from opscope.readers.source import Source
 
 _BATCH = 50_000
 
@@ -53,3 +56,18 @@ def numbered(number: Callable[..., int], *columns: Ints) -> Ints:
     for row in dict.fromkeys(rows):
         known[row] = number(*row)
     return np.fromiter(map(known.__getitem__, rows), np.int64, len(rows))
+
+
+@contextmanager
+def opened(source: Source) -> Iterator[Database]:
+    """Never for writing."""
+    with source.on_disk() as path:
+        # `immutable` also keeps SQLite from making lock and journal files beside it.
+        address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
+        try:
+            with closing(sqlite3.connect(address, uri=True)) as connection:
+                yield Database(connection)
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            raise OpscopeError(
+                f"the SQLite file is cut off or damaged ({error}); export or copy it again"
+            ) from None
