@@ -2,40 +2,60 @@
 
 A profiler's small records land in the holes that freed tensors leave, so the next step's tensors
 no longer fit there and the heap grows, by megabytes a step. `malloc` keeps those pages after the
-records are gone, unless it is told to return them.
+records are gone, unless it is told to return them. It then returns the program's own spare pages
+too, and the next step is slowed by faulting them in, so growth that is the program's is left alone.
 """
 
 import ctypes
 
-from ..resident import resident_bytes
+from ..resident import peak_bytes, resident_bytes
 
-SLACK_BYTES = 16 << 20
+_SLACK_BYTES = 16 << 20
+_MOST_SLACK_BYTES = 64 << 20
+_WARM_STEPS = 2
+_FEW_EVENTS = 5_000  # too few to be what made memory grow within a step
 _NS_PER_BYTE = 0.5  # to fault in again what was returned
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it
 
 
 class Footprint:
     def __init__(self) -> None:
+        self.own_bytes = 0  # the most that the program has been seen to hold by itself
+        self._steps = 0
+        self._warm_peak = 0
+        self._at_opening = 0
         self._ceiling = 0
-        # Until a whole step has run, the program may be short of pages that it needs itself.
-        self._refilling = True
+        self._trimmed_to = 0  # until a step has taken back the pages that it needs
+        self._outgrown = False
+
+    def note_own_use(self) -> None:
+        self.own_bytes = max(self.own_bytes, resident_bytes())
 
     def window_opened(self) -> None:
-        if self._refilling:
-            self._ceiling = resident_bytes() + SLACK_BYTES
+        self._at_opening, self._outgrown = resident_bytes(), False
 
     def outgrown_after_step(self) -> bool:
         resident = resident_bytes()
-        if self._refilling:
-            self._ceiling, self._refilling = resident + SLACK_BYTES, False
-        return resident > self._ceiling
+        self._steps += 1
+        if self._steps <= _WARM_STEPS:
+            self._warm_peak = peak_bytes()
+            self._ceiling = self._warm_peak + _SLACK_BYTES
+        elif self._trimmed_to:
+            slack = min(max(_SLACK_BYTES, resident - self._trimmed_to), _MOST_SLACK_BYTES)
+            self._ceiling = max(resident, self._warm_peak) + slack
+        self._trimmed_to = 0
+        self._outgrown = resident > self._ceiling
+        return self._outgrown
 
-    def window_closed(self) -> int:
+    def window_closed(self, events: float, within_step: bool) -> int:
         """Returns the nanoseconds that this will cost the program later."""
         before = resident_bytes()
-        if before <= self._ceiling:
+        if events < _FEW_EVENTS and not self._outgrown:
+            if within_step:
+                self.own_bytes = max(self.own_bytes, before)
             return 0
-        self._refilling = True
-        if _trim:
-            _trim(0)
-        return int(max(0, before - resident_bytes()) * _NS_PER_BYTE)
+        if not _trim or before <= (self._ceiling or self._at_opening + _SLACK_BYTES):
+            return 0
+        _trim(0)
+        self._trimmed_to = resident_bytes()
+        return int(max(0, before - self._trimmed_to) * _NS_PER_BYTE)

@@ -2,18 +2,18 @@
 
 import _thread
 import ctypes
-import resource
 import time
 from collections.abc import Callable
 
 from .. import _native
-from ..resident import resident_bytes
+from ..resident import peak_bytes, resident_bytes
 from .windows import Windows
 
 _PERIOD_S = 0.05
 _ALERT_PERIOD_S = 0.01
 _STEPLESS_WINDOW_NS = 250_000_000
 _PATIENCE_NS = 20_000_000  # for the main thread to come back from a long call
+_LONG_STEP_NS = 20_000_000
 _STEPS_OVER_NS = 10_000_000_000
 
 _PendingCall = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
@@ -55,8 +55,11 @@ class Watchdog:
             self._watched = windows.current
             self._at_start = self._baseline = resident_bytes()
             if windows.last_step_ns:  # up to the old peak, it may be a step's own rise and fall
-                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-                self._baseline = min(peak, 2 * self._baseline)
+                usual = max(2 * self._baseline, windows.footprint.own_bytes)
+                self._baseline = min(peak_bytes(), usual)
+        # Only within long steps does memory rise and fall by much.
+        if windows.begun and not windows.current and now - windows.last_edge > _LONG_STEP_NS:
+            windows.footprint.note_own_use()
         if not self._asked_at:
             if self._should_interrupt(now) or self._should_open(now):
                 self._asked_at = now

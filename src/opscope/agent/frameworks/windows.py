@@ -16,6 +16,7 @@ from .window import Label, Window
 _MAX_UNDECODED_BYTES = 64 << 20
 _DISTORTING_SHARE = 0.03  # of a step, spent on recording it
 _GAP_NS = 20_000_000
+_LAST_STAND_IN_STEP = 12
 _LONGEST_IDLE_NS = 250_000_000
 _QUEUE_STEPS = 32  # how far an asynchronous framework's host gets ahead of its ops
 
@@ -27,6 +28,7 @@ class Windows:
         self.profiler = profiler
         self.lock = threading.RLock()
         self.allowance = Allowance(budget, _native.now())
+        self.footprint = Footprint()
         self.current: Window | None = None
         self.opened_at = 0  # on the collector's clock, as is the next
         self.last_edge = _native.now()
@@ -37,7 +39,6 @@ class Windows:
         self.compiling = 0  # compilers take much memory, and record little
         self.held = 0  # callers that need the profiler left alone
         self._about = about
-        self._footprint = Footprint()
         name = f"{about['process']}-{about['framework']}"
         self._prefix = os.path.join(parts, "windows", name)
         self._count = 0
@@ -45,9 +46,11 @@ class Windows:
         self._undecoded: deque[tuple[str, int]] = deque()
         self._planned_steps = 1
         self._cost_ns = 0  # of the current window, apart from its events
+        self._host_ns = 0  # of the last step that was waited for
         self._source = 0
         self._whole = False  # the current step has been recorded since it began
         self._all_whole = False  # and so were all the earlier ones
+        self._whole_steps = 0
         self._slows_steps = False
         self._refilling = 0
         self._distorted = False
@@ -78,7 +81,7 @@ class Windows:
             self.close()  # if it was another thread that stopped us, and so couldn't
         if self.stopped or source < _native.step_source():
             return
-        due = self.profiler.restartable and now >= self.allowance.resume_at
+        due = self.profiler.restartable and (now >= self.allowance.resume_at or self._owes(now))
         resuming = due and not self.current and self._can_open()
         if self.profiler.asynchronous and (self.current or resuming):
             self._settle(now)
@@ -102,7 +105,7 @@ class Windows:
         """Empties the profiler in the middle of a step, and goes on if that can be afforded."""
         with self.lock:
             whole = self._whole
-            if not self.close():
+            if not self.close(within_step=self.begun):
                 return
             now = _native.now()
             finishing = whole and self.allowance.may_finish_step(now)
@@ -129,7 +132,7 @@ class Windows:
                 self._count += 1
                 self._idle_until = 0
                 window = Window(f"{self._prefix}-{self._count:09}", continues, after_gap)
-                self._footprint.window_opened()
+                self.footprint.window_opened()
                 self.profiler.start(window.directory)
                 self.current, self.opened_at = window, _native.now()
                 window.opened = time.time_ns()
@@ -138,7 +141,7 @@ class Windows:
                 _native.discount(self._cost_ns)
             return self.current is not None
 
-    def close(self) -> bool:
+    def close(self, within_step: bool = False) -> bool:
         """Returns whether this call closed a window."""
         with self.lock:
             window = self.current
@@ -153,10 +156,10 @@ class Windows:
             ending = {"clock_offset": started - closed, "last": self.stopped}
             window.finish(closed, {**self._about, **ending})
             self._undecoded.append((window.directory, size))
-            refill_ns = self._footprint.window_closed()
+            events = size / self.profiler.bytes_per_event + len(window.spans)
+            refill_ns = self.footprint.window_closed(events, within_step)
 
             now, length = _native.now(), started - self.opened_at
-            events = size / self.profiler.bytes_per_event + len(window.spans)
             recording_ns = events * self.profiler.ns_per_event
             cost = self._cost_ns + now - started + recording_ns + refill_ns
             self.allowance.spend(now, cost, events, window.steps, length)
@@ -180,16 +183,25 @@ class Windows:
         if window:
             # A source that outranks the last one makes all the steps so far into one.
             whole = self._all_whole if source > self._source else self._whole
-            window.end_step(index, source, whole and self._sees_this_thread())
+            whole = whole and self._sees_this_thread()
+            window.end_step(index, source, whole)
+            self._whole_steps = whole + (0 if source > self._source else self._whole_steps)
             if self.profiler.restartable and self._is_full(window, now):
                 self.close()
-        if not window or index + 1 < ALWAYS_RECORDED_STEPS or self.allowance.may_continue(now):
+        wanted = index + 1 < ALWAYS_RECORDED_STEPS or self._owes(now)
+        if not window or wanted or self.allowance.may_continue(now):
             self.open()
         self._whole = self.current is not None
 
+    def _owes(self, now: int) -> bool:
+        """Whether the first steps were cut, so that others must take their place."""
+        short = self._whole_steps < ALWAYS_RECORDED_STEPS - 1
+        early = short and _native.step_count() < _LAST_STAND_IN_STEP
+        return early and self.allowance.may_finish_step(now)
+
     def _is_full(self, window: Window, now: int) -> bool:
         return (
-            self._footprint.outgrown_after_step()
+            self.footprint.outgrown_after_step()
             or window.steps >= self._planned_steps
             or len(window.spans) > MAX_EVENTS
             or now - self.opened_at > MAX_WINDOW_NS
@@ -201,7 +213,8 @@ class Windows:
 
     def _settle(self, now: int) -> None:
         """Not under the lock, so that a window can be emptied during a long wait."""
-        host_ns = now - self.last_edge
+        # The lesser of two steps', since one that compiled says nothing of the next.
+        host_ns, self._host_ns = min(self._host_ns, now - self.last_edge), now - self.last_edge
         self.profiler.settle()
         if self.current:
             # At worst, the host's part of the step would have overlapped with this wait.
