@@ -137,19 +137,6 @@ def test_memory_stays_bounded_within_one_long_call(jax):
     assert int(jax.record(script, options=()).stdout) < 200  # recording it all takes 2,800
 
 
-def test_a_step_that_takes_much_memory_is_still_recorded(jax):
-    script = jax.script("""
-        import jax, jax.numpy as jnp
-        step = jax.jit(jax.grad(lambda x: jnp.tanh(jnp.outer(x, x) @ jnp.outer(x, x[:8])).sum()))
-        x = jnp.ones(9_000)
-        for _ in range(8):
-            step(x).block_until_ready()
-    """)
-    profile = jax.record(script, options=()).profile
-    assert profile.steps.count == 8
-    assert sum(bool(step.recorded) for step in profile.steps.series) >= 3
-
-
 def test_unknown_version_steps_aside(jax):
     version = "import sys; sys.modules['jax'].__version__ = '99.0.1'"
     package = jax.directory / "future" / "jax"

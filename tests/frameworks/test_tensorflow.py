@@ -162,3 +162,9 @@ def test_windows_leave_the_heap_as_they_found_it(tensorflow):
     assert recording.profile.coverage is None
     # Left to fragment, it grows by over 100 MB.
     assert int(recording.stdout.split()[-1]) - int(bare.stdout.split()[-1]) < 60
+
+
+def test_steps_that_take_much_memory_are_still_recorded(tensorflow):
+    recording = tensorflow.record(EXAMPLE[0], "--steps", 10, "--batch", 768, options=())
+    assert sum(bool(step.recorded) for step in recording.profile.steps.series) >= 3
+    assert recording.calls_per_step("Conv2DBackpropFilter") == {CONVOLUTIONS}
