@@ -36,6 +36,7 @@ class Paddle(Adapter):
     oldest, newest = (3, 0), (3, 3)
     bytes_per_event = 60
     ns_per_event = 2_000
+    decoding_ns_per_event = 4_000
     growth_bytes = 4 << 20
     interruptible = False
 

@@ -161,7 +161,8 @@ class Windows:
 
             now, length = _native.now(), started - self.opened_at
             recording_ns = events * self.profiler.ns_per_event
-            cost = self._cost_ns + now - started + recording_ns + refill_ns
+            later_ns = refill_ns + events * self.profiler.decoding_ns_per_event
+            cost = self._cost_ns + now - started + recording_ns + later_ns
             self.allowance.spend(now, cost, events, window.steps, length)
             self._slows_steps = recording_ns > _DISTORTING_SHARE * length and events > 100
             self._refilling = _QUEUE_STEPS if self.profiler.asynchronous else 0
