@@ -59,3 +59,37 @@ def test_shared_options_two_sessions_and_a_fork(onnxruntime):
     recording = onnxruntime.record(script)
     assert recording.profile.steps.count == 10
     assert recording.row("Softmax").calls == 20
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        "options.intra_op_num_threads = 2",
+        "onnxruntime.set_global_thread_pool_sizes(2, 1); options.use_per_session_threads = False",
+    ],
+    ids=["own", "global"],
+)
+def test_the_thread_pools_notes_do_not_pile_up(onnxruntime, pool):
+    # They all turn up in the first op that the thread next profiles.
+    script = onnxruntime.script(f"""{SERVING}
+    import json, time
+    options = onnxruntime.SessionOptions()
+    {pool}
+    session = onnxruntime.InferenceSession(model, options)
+    for _ in range(5_000):
+        session.run(None, feed)
+    time.sleep(3.1)
+    session.run(None, feed)
+    options.enable_profiling = True
+    session = onnxruntime.InferenceSession(model, options)
+    session.run(None, feed)
+    with open(session.end_profiling()) as file:
+        ops = [event["args"] for event in json.load(file) if event["cat"] == "Node"]
+    os.unlink(file.name)
+    print(sum(len(op["thread_scheduling_stats"]["main_thread"]["block_size"]) for op in ops))
+    """)
+    recording = onnxruntime.record(script)
+    assert int(recording.stdout) == int(onnxruntime.bare(script).stdout) > 0
+    assert recording.stderr == ""
+    assert recording.profile.steps.count in (5_001, 5_002)
+    assert "Neg" not in recording.calls()

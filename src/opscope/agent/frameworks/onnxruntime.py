@@ -1,6 +1,7 @@
 """ONNX Runtime, whose profiler runs once per session: from its creation until we end it."""
 
 import os
+import sys
 import weakref
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from ..resident import resident_bytes
 from .adapter import Adapter
 from .allowance import MAX_WINDOW_STEPS
 from .calls import Span
+from .onnxruntime_pool import PoolLog
 from .patches import FAILED, Arguments
 
 if TYPE_CHECKING:
@@ -41,6 +43,8 @@ class OnnxRuntime(Adapter):
         self._creating = False
         self._created = 0
         self._prefix = ""
+        self._pool_log = PoolLog(self.package, self.session.parts)
+        self._per_session_threads = True
         session = self.package.InferenceSession
         self.patches.around(session, "_create_inference_session", self._arm, self._armed)
         self.patches.around(session, "end_profiling", self._end_for_program)
@@ -77,6 +81,9 @@ class OnnxRuntime(Adapter):
         session = args[0]
         given = session._sess_options
         options = given or self.package.SessionOptions()
+        if options is self._pool_log.options:
+            return None
+        self._per_session_threads = getattr(options, "use_per_session_threads", True)
         # Options taken from one of our sessions still ask for profiling.
         ours = options.profile_file_prefix.startswith(self.session.parts)
         if options.enable_profiling and not ours:
@@ -123,12 +130,17 @@ class OnnxRuntime(Adapter):
         return span, args[0], resident_bytes() if measured else 0, _native.now()
 
     def _leave_run(self, token: _Run | int, result: object) -> None:
+        if result is FAILED and type(sys.exc_info()[1]).__name__ == "RuntimeException":
+            self._pool_log.leave_alone()
         if not isinstance(token, int):
             self._leave_watched_run(token, result)
         elif result is not FAILED:
             if self.windows.current:  # another thread has created a session meanwhile
                 self.windows.spoil_step()
             self.calls.step(BY_MODEL_CALL, token)
+            if self._created and (now := _native.now()) > self._pool_log.due:
+                self._pool_log.sweep(now, self._per_session_threads)
+                _native.discount(_native.now() - now)
 
     def _leave_watched_run(self, token: _Run, result: object) -> None:
         span, session, resident, started = token
