@@ -21,16 +21,26 @@ void absorb(StepEntry& into, const StepEntry& next) {
     into.accounts[account] += next.accounts[account];
 }
 
-u64 round_to_eight_bits(u64 value) {
-  int dropped = 56 - __builtin_clzll(value | 128);
-  return dropped ? (value >> dropped << dropped) + (u64(1) << (dropped - 1)) : value;
+// A bucket holds the values that agree in their first eight bits.
+size_t bucket_of(u64 value) {
+  size_t dropped = size_t(56 - __builtin_clzll(value | 128));
+  return dropped * 128 + (value >> dropped);
+}
+
+u64 middle_of(size_t bucket) {
+  if (bucket < 256) return bucket;
+  size_t dropped = bucket / 128 - 1;
+  return (u64(bucket - dropped * 128) << dropped) + (u64(1) << (dropped - 1));
 }
 
 }  // namespace
 
 void StepLog::add(const StepEntry& step) {
-  if (step.index && !(step.flags & StepEntry::kDistorted))
-    durations_[round_to_eight_bits(step.duration / step.count)] += step.count;
+  if (step.index && !(step.flags & StepEntry::kDistorted)) {
+    size_t bucket = bucket_of(step.duration / step.count);
+    if (bucket >= durations_.size()) durations_.resize(bucket + 1);
+    durations_[bucket] += step.count;
+  }
   entries_.push_back(step);
   if (entries_.size() >= kMostEntries) coarsen();
 }
@@ -70,7 +80,8 @@ Table StepLog::table() const {
 
 Table StepLog::histogram() const {
   Table table;
-  for (auto [duration, count] : durations_) table.insert(table.end(), {duration, count});
+  for (size_t bucket = 0; bucket < durations_.size(); ++bucket)
+    if (durations_[bucket]) table.insert(table.end(), {middle_of(bucket), durations_[bucket]});
   return table;
 }
 

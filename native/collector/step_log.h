@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <map>
 
 #include "basics.h"
 
@@ -34,7 +33,7 @@ class StepLog {
 
   std::vector<StepEntry> entries_;
   u64 group_ = 1;
-  std::map<u64, u64> durations_;
+  std::vector<u64> durations_;  // steps in each bucket
 };
 
 }  // namespace opscope

@@ -85,10 +85,10 @@ PyObject* begin_steps(PyObject*, PyObject*) {
   Py_RETURN_NONE;
 }
 
-PyObject* step(PyObject*, PyObject* arguments) {
-  int source;
-  if (!PyArg_ParseTuple(arguments, "i", &source)) return nullptr;
-  opscope_step(source);
+PyObject* step(PyObject*, PyObject* number) {
+  long source = PyLong_AsLong(number);
+  if (source == -1 && PyErr_Occurred()) return nullptr;
+  opscope_step(int(source));
   Py_RETURN_NONE;
 }
 
@@ -137,7 +137,7 @@ PyMethodDef functions[] = {
     {"enter", enter, METH_VARARGS, nullptr},
     {"exit", exit_span, METH_O, nullptr},
     {"begin_steps", begin_steps, METH_NOARGS, nullptr},
-    {"step", step, METH_VARARGS, nullptr},
+    {"step", step, METH_O, nullptr},
     {"mark_step", mark_step, METH_VARARGS, nullptr},
     {"discount", discount, METH_VARARGS, nullptr},
     {},

@@ -82,6 +82,14 @@ LOOPS = {
     for _ in range(20):
         predict(weights, jnp.sin(x))
     """,
+    "a function that differentiates only once traced again": """
+    step = jax.jit(lambda w, x, learn: jax.grad(loss)(w, x) if learn else w, static_argnums=2)
+    evaluate = jax.jit(loss)
+    for _ in range(3):
+        step(weights, x, False)
+    for _ in range(20):
+        evaluate(step(weights, x, True), x)
+    """,
     "compiled ahead of time": """
     step = jax.jit(jax.grad(loss)).lower(weights, x).compile()
     for _ in range(20):

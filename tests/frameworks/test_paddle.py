@@ -126,6 +126,50 @@ def test_sampling_beside_busy_loaders(paddle):
     assert recording.calls_per_step("tanh") == recording.calls_per_step("tanh_grad") == {1}
 
 
+TRAINING_LOOP = """
+    model = Model(8, 8)
+    optimizer = paddle.optimizer.SGD(parameters=model.parameters())
+    unhooked = 0
+    for _ in range(10_000):
+        model(paddle.ones([2, 8])).mean().backward()
+        optimizer.step()
+        unhooked += not hasattr(paddle.nn.Layer.__call__, "__wrapped__")
+    print(unhooked)
+"""
+
+
+def test_layers_are_unhooked_between_windows_and_named_in_all_of_them(paddle):
+    script = paddle.script(f"""
+    import paddle
+
+    class Model(paddle.nn.Linear):
+        def forward(self, x):
+            return super().forward(x).tanh()
+    {TRAINING_LOOP}""")
+    recording = paddle.record(script, options=["--overhead", "4%"])
+    assert recording.profile.steps.count == 10_000
+    assert 0 < int(recording.stdout) <= 10_000 - recording.row("tanh").calls + 1
+    assert recording.modules("tanh") == {"Model"}
+    last_recorded = max(step.index for step in recording.profile.steps.series if step.recorded)
+    assert last_recorded > recording.row("tanh").calls  # so there was a gap before it
+
+
+def test_an_optimizer_within_a_layer_never_ends_a_step(paddle):
+    script = paddle.script(f"""
+    import paddle
+
+    inner = paddle.optimizer.SGD(parameters=paddle.nn.Linear(1, 1).parameters())
+
+    class Model(paddle.nn.Linear):
+        def forward(self, x):
+            inner.step(), inner.step(), inner.step()
+            return super().forward(x)
+    {TRAINING_LOOP}""")
+    recording = paddle.record(script, options=["--overhead", "1%"])
+    assert recording.profile.coverage < 0.5
+    assert recording.profile.steps.count == 10_000
+
+
 def test_memory_stays_bounded_without_steps(paddle):
     script = paddle.script("""
         import resource, paddle

@@ -85,7 +85,8 @@ class Sampler:
         if self._session.functions:
             return 2 * _MILLISECOND
         # Each sample stops the program for a moment, and says less than the one before it.
-        return (100 if self._session.budget else min(10 + self._taken, 100)) * _MILLISECOND
+        shortest = 100 if self._session.budget else 10
+        return min(shortest + self._taken, 250) * _MILLISECOND
 
     def _count(self, frame: FrameType | None, weight: int, activity: int) -> None:
         if self._session.functions and (stack := _read_stack(frame, with_libraries=True)):

@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .. import _native
-from ..constants import BY_USER, COMPILE, RANGE
+from ..constants import BY_OPTIMIZER, BY_USER, COMPILE, RANGE
 from .calls import Calls, Span
-from .patches import FAILED, Arguments, Patches, ProgramError
+from .patches import FAILED, Arguments, Intermittent, Patches, ProgramError
 from .profiler import Profiler
 from .watchdog import Watchdog
 from .windows import Windows
@@ -42,6 +42,8 @@ class Adapter(Profiler):
         self.calls = Calls(self.windows)
         self.deferred: Exception | None = None  # of the program's ops, met while waiting for them
         self._forking = (False, False)
+        self._layer_hooks: list[Intermittent] = []
+        self._optimizes_within_layers = False
 
     @classmethod
     def attach(cls, session: "Session") -> "Adapter | None":
@@ -132,6 +134,8 @@ class Adapter(Profiler):
         """Ops within the method belong to `phase`. With a `source`, its end may end a step."""
 
         def enter(args: Arguments, _: object) -> tuple[Span, Hashable] | None:
+            if source == BY_OPTIMIZER and not self.hooks_get_traced and self.calls.thread.paths:
+                self._optimizes_within_layers = True
             if not when(args):
                 return None
             # Each optimizer is a rival for ending steps; each loss tensor or tape is not.
@@ -140,7 +144,7 @@ class Adapter(Profiler):
 
         def leave(token: tuple[Span, Hashable], result: object) -> None:
             self.calls.leave(token[0])
-            if source and result is not FAILED and not self.calls.thread.depth:
+            if source and result is not FAILED and self.calls.outermost:
                 self.calls.step(source, token[1])
             if self.deferred:
                 self._raise_deferred()
@@ -155,11 +159,11 @@ class Adapter(Profiler):
         when: Callable[[Arguments], bool] = bool,
     ) -> None:
         """Charges ops to the layer being called. Without training, a model's call is a step."""
-        windows, thread, traced = self.windows, self.calls.thread, self.hooks_get_traced
+        windows, calls, traced = self.windows, self.calls, self.hooks_get_traced
 
         def enter(args: Arguments, _: object) -> tuple[Span, int] | None:
             # Between windows an inner layer has no ops to be charged with, and can't end a step.
-            if not traced and windows.current is None and thread.depth:
+            if not traced and windows.current is None and not calls.outermost:
                 return None
             if not when(args):
                 return None
@@ -170,7 +174,25 @@ class Adapter(Profiler):
             if self.deferred:
                 self._raise_deferred()
 
-        self.patches.around(owner, "__call__", enter, leave)
+        self._layer_hooks.append(Intermittent(self.patches, owner, "__call__", enter, leave))
+
+    def unhook_layers(self, *_: object) -> None:
+        while self._layer_hooks:
+            self._layer_hooks.pop().take_out()
+
+    def rest(self) -> None:
+        """Once optimizers end the steps, layers matter only in windows.
+
+        The exception is an optimizer that runs within a layer, which must not end a step.
+        """
+        needed = self.hooks_get_traced or self._optimizes_within_layers
+        if not needed and _native.step_source() >= BY_OPTIMIZER:
+            for hook in self._layer_hooks:
+                hook.take_out()
+
+    def wake(self) -> None:
+        for hook in self._layer_hooks:
+            hook.put_in()
 
     def enter_compilation(self, name: str) -> tuple[Span, object]:
         """Compilations are rare and matter one by one, so the collector times every one."""

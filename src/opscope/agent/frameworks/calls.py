@@ -59,18 +59,23 @@ class Calls:
         self.training = False
         self.thread = _Thread()
         self._leaders: dict[int, Leader] = {}
+        self._unrivalled: tuple[int, Hashable] | None = None  # it led the last time, too
 
     @property
     def outermost(self) -> bool:
         return not self.thread.depth
 
     def step(self, source: int, key: Hashable) -> None:
-        leader = self._leaders.get(source)
-        if leader is None:
-            leader = self._leaders[source] = Leader()
-            self.training |= source > BY_MODEL_CALL
-        if leader.ends_step(key):
-            self.windows.end_step(source)
+        if (source, key) != self._unrivalled:
+            leader = self._leaders.get(source)
+            if leader is None:
+                leader = self._leaders[source] = Leader()
+                self.training |= source > BY_MODEL_CALL
+            if not leader.ends_step(key):
+                self._unrivalled = None
+                return
+            self._unrivalled = source, key
+        self.windows.end_step(source)
 
     def enter(self, phase: str | None, name: str | None = None, begins_steps: bool = True) -> Span:
         """Opens a span whose ops belong to `phase`; one with a name is also a row."""
@@ -91,11 +96,8 @@ class Calls:
         if window := self.windows.current:
             window.add_span(label, start, time.time_ns())
 
-    def with_phase(self, span: Span, phase: str | None) -> Span:
+    def with_phase(self, label: Label, start: int, phase: str | None) -> Span:
         """For an open span whose phase has only now become clear."""
-        label, start = span
-        if label is None:
-            return span
         self.windows.open_spans.discard((label, start))
         return label._replace(phase=phase), start
 

@@ -142,7 +142,7 @@ class Jax(Adapter):
     def _after_call(self, function: _Function, output: Any) -> None:
         calls, windows = self.calls, self.windows
         key, source = function
-        ends_step = key is not None and not calls.thread.depth
+        ends_step = key is not None and calls.outermost
         if ends_step and (windows.current or not windows.begun):
             calls.leave(calls.enter(None))  # notes the calling line
         self._output = output

@@ -26,7 +26,6 @@ class Mxnet(Adapter):
     oldest, newest = (1, 9), (1, 9)
     bytes_per_event = 380
     ns_per_event = 4_000
-    decoding_ns_per_event = 4_000
     asynchronous = True
 
     def install(self) -> None:

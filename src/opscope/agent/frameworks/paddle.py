@@ -36,7 +36,6 @@ class Paddle(Adapter):
     oldest, newest = (3, 0), (3, 3)
     bytes_per_event = 60
     ns_per_event = 2_000
-    decoding_ns_per_event = 4_000
     growth_bytes = 4 << 20
     interruptible = False
 
@@ -69,7 +68,7 @@ class Paddle(Adapter):
 
         static = import_module("paddle.jit.dy2static.program_translator")
         # The translator reads the code of `Layer.__call__`, and must find Paddle's own.
-        self.patches.around(static.StaticFunction, "__init__", self._unhook_layers)
+        self.patches.around(static.StaticFunction, "__init__", self.unhook_layers)
         self.patches.around(static.ProgramCache, "_build_once", self._build, self.leave_compilation)
         for function in (static.SymbolicStaticFunction, static.ASTStaticFunction):
             self.patches.around(function, "_perform_call", self._enter_function, self._leave)
@@ -108,9 +107,6 @@ class Paddle(Adapter):
     def warn_of_own_profiler(self) -> None:
         self._profiler = None
         super().warn_of_own_profiler()
-
-    def _unhook_layers(self, *_: object) -> None:
-        self.patches.undo("__call__")
 
     def _build(self, args: Arguments, _: object) -> tuple[Span, object]:
         function = args[1].function_spec.dygraph_function

@@ -54,19 +54,40 @@ class Patches:
         self.replace(owner, name, hooked)
         return hooked
 
-    def undo(self, only: str | None = None) -> None:
-        """Restores everything, or the attributes with that name."""
-        for patch in reversed(self._made[:]):
+    def take_back(self, hook: Any) -> bool:
+        """False where someone has wrapped it in turn, and would lose their own."""
+        for patch in self._made:
             owner, name, original, value = patch
-            if only not in (None, name):
-                continue
-            self._made = [made for made in self._made if made is not patch]
-            if vars(owner).get(name) is not value:
-                continue  # someone has wrapped ours in turn, and would lose their own
-            if original is _INHERITED:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
+            if value is hook and vars(owner).get(name) is hook:
+                self._made = [made for made in self._made if made is not patch]
+                if original is _INHERITED:
+                    delattr(owner, name)
+                else:
+                    setattr(owner, name, original)
+                return True
+        return False
+
+    def undo(self) -> None:
+        for *_, hook in reversed(self._made):
+            self.take_back(hook)
+        self._made = []
+
+
+class Intermittent:
+    """A hook that can be taken out while it has nothing to do, and then costs nothing."""
+
+    def __init__(self, patches: Patches, owner: Any, name: str, enter: Enter, leave: Leave) -> None:
+        self._patches = patches
+        self._install = functools.partial(patches.around, owner, name, enter, leave)
+        self._hook = self._install()
+
+    def put_in(self) -> None:
+        if self._hook is None:
+            self._hook = self._install()
+
+    def take_out(self) -> None:
+        if self._hook is not None and self._patches.take_back(self._hook):
+            self._hook = None
 
 
 class ProgramError(Exception):

@@ -14,8 +14,6 @@ class Profiler:
     # Estimates that turn the size of a window's files into its memory and its cost.
     bytes_per_event = 50
     ns_per_event = 3_000
-    # The launcher's, on cores that the program may want. Stated where it rivals the other costs.
-    decoding_ns_per_event = 0
     # How far memory may grow before a window is emptied. Stopping takes several times as much.
     growth_bytes = 16 << 20
 
@@ -44,6 +42,12 @@ class Profiler:
 
     def settle(self) -> None:
         """Waits for the asynchronous ops that have been asked for."""
+
+    def rest(self) -> None:
+        """Steps go on, but no window is due for a while."""
+
+    def wake(self) -> None:
+        """A window is about to open."""
 
 
 def exported_int(library: str, symbol: str) -> ctypes.c_int | None:

@@ -154,7 +154,7 @@ class TensorFlow(Adapter):
 
     def _enter_function(self, args: Arguments, _: object) -> tuple[Span, _Function, Any] | None:
         thread = self._thread
-        if thread.function or self.calls.thread.depth or not self._eager():
+        if thread.function or not (self.calls.outermost and self._eager()):
             return None
         if self._eager_mode.RUN_FUNCTIONS_EAGERLY:
             return None
@@ -166,9 +166,10 @@ class TensorFlow(Adapter):
     def _leave_function(self, token: tuple[Span, _Function, Any], result: object) -> None:
         span, function, callable_ = token
         self._thread.function = None
-        if span[0]:  # on its first call, only tracing it has shown what it does
+        label, start = span
+        if label:  # on its first call, only tracing it has shown what it does
             evaluating = self._evaluates(function, callable_)
-            span = self.calls.with_phase(span, "evaluation" if evaluating else None)
+            span = self.calls.with_phase(label, start, "evaluation" if evaluating else None)
         self.calls.leave(span)
         if result is not FAILED:
             self.calls.step(function.source, function.key)

@@ -165,7 +165,7 @@ class Torch(Adapter):
     def _before_compile(self, *_: object) -> bool:
         """The compiler reads the code of `Module.__call__`, and must find PyTorch's own."""
         if not self._dynamo_hooked:
-            self.patches.undo("__call__")
+            self.unhook_layers()
         return True
 
     def _hook_dynamo(self) -> None:

@@ -11,6 +11,7 @@ from .windows import Windows
 
 _PERIOD_S = 0.05
 _ALERT_PERIOD_S = 0.01
+_DROWSY_PERIOD_S = 0.5
 _STEPLESS_WINDOW_NS = 250_000_000
 _PATIENCE_NS = 20_000_000  # for the main thread to come back from a long call
 _LONG_STEP_NS = 20_000_000
@@ -43,11 +44,20 @@ class Watchdog:
         try:
             while not self._windows.stopped:
                 self._watch(_native.now())
-                # Small ops fill a window quickly, and no step may come to end it.
-                alert = self._windows.current or self._asked_at
-                time.sleep(_ALERT_PERIOD_S if alert else _PERIOD_S)
+                self._pause()
         except Exception as error:
             self._failed(error)
+
+    def _pause(self) -> None:
+        windows = self._windows
+        # Small ops fill a window quickly, and no step may come to end it.
+        if windows.current or self._asked_at:
+            time.sleep(_ALERT_PERIOD_S)
+            return
+        # Each look takes the GIL from the program, and short steps look after themselves.
+        longest = max(windows.last_step_ns, _native.now() - windows.last_edge)
+        short_steps = windows.last_step_ns and longest < _LONG_STEP_NS
+        windows.wait_for_change(_DROWSY_PERIOD_S if short_steps else _PERIOD_S)
 
     def _watch(self, now: int) -> None:
         windows = self._windows

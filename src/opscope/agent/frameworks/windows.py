@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from .. import _native
@@ -15,6 +16,7 @@ from .window import Label, Window
 
 _MAX_UNDECODED_BYTES = 64 << 20
 _DISTORTING_SHARE = 0.03  # of a step, spent on recording it
+_DECODING_NS_PER_EVENT = 3_000  # the launcher's, on cores that the program may want
 _GAP_NS = 20_000_000
 _LAST_STAND_IN_STEP = 12
 _LONGEST_IDLE_NS = 250_000_000
@@ -38,6 +40,8 @@ class Windows:
         self.stopped = False
         self.compiling = 0  # compilers take much memory, and record little
         self.held = 0  # callers that need the profiler left alone
+        # Not an Event, whose `set` could block for ever in a forked child.
+        self._news = threading.Lock()
         self._about = about
         name = f"{about['process']}-{about['framework']}"
         self._prefix = os.path.join(parts, "windows", name)
@@ -100,6 +104,8 @@ class Windows:
             self._set_distorted(self._slows_steps if self.current else self._refilling > 0)
             idle = not (self.current or self._distorted or self.stopped or mark or due)
             self._idle_until = self._next_look(now) if idle else 0
+            if idle:
+                self.profiler.rest()
 
     def interrupt(self) -> None:
         """Empties the profiler in the middle of a step, and goes on if that can be afforded."""
@@ -133,12 +139,14 @@ class Windows:
                 self._idle_until = 0
                 window = Window(f"{self._prefix}-{self._count:09}", continues, after_gap)
                 self.footprint.window_opened()
+                self.profiler.wake()
                 self.profiler.start(window.directory)
                 self.current, self.opened_at = window, _native.now()
                 window.opened = time.time_ns()
                 self._planned_steps = self.allowance.steps_affordable(started)
                 self._cost_ns = self.opened_at - started
                 _native.discount(self._cost_ns)
+                self._announce()
             return self.current is not None
 
     def close(self, within_step: bool = False) -> bool:
@@ -161,7 +169,7 @@ class Windows:
 
             now, length = _native.now(), started - self.opened_at
             recording_ns = events * self.profiler.ns_per_event
-            later_ns = refill_ns + events * self.profiler.decoding_ns_per_event
+            later_ns = refill_ns + events * _DECODING_NS_PER_EVENT
             cost = self._cost_ns + now - started + recording_ns + later_ns
             self.allowance.spend(now, cost, events, window.steps, length)
             self._slows_steps = recording_ns > _DISTORTING_SHARE * length and events > 100
@@ -175,7 +183,16 @@ class Windows:
             self.profiler.settle()
         with self.lock:
             self.stopped, self._idle_until = True, 0
+            self._announce()
             self.close()
+
+    def wait_for_change(self, seconds: float) -> None:
+        """Returns early if a window opens, or recording stops."""
+        self._news.acquire(timeout=seconds)
+
+    def _announce(self) -> None:
+        with suppress(RuntimeError):  # the last news is still unheard
+            self._news.release()
 
     def _cycle(self, source: int) -> None:
         index, now = _native.step_count() - 1, _native.now()
