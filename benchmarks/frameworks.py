@@ -15,7 +15,7 @@ are timed with that turned off.
 Memory is the peak of the program plus that of the launcher, less the bare program's peak, with the
 allocator left alone. --long adds a recording ten times as long, set against the same bare peak.
 
-The targets are for `--seconds 60 --repeats 3 --long`, which takes about 80 minutes on two cores.
+The targets are for `--seconds 60 --repeats 3 --long`, which takes an hour and a half.
 The default is shorter and so harsher, since the first steps are always recorded.
 
 Needs: the environments of `tests/frameworks/run --install-only`.
@@ -28,7 +28,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from turns import in_turns, megabytes_side_by_side
+from turns import in_turns
 
 import opscope
 
@@ -96,21 +96,19 @@ def report_time(steps: dict[str, int], repeats: int, control: bool, directory: P
 
 
 def report_memory(steps: dict[str, int], long: bool, directory: Path) -> None:
-    def peaks_recorded(times: int) -> list[float]:
-        commands = [recorded(program(one, times * steps[one]), directory / one) for one in steps]
-        peaks = megabytes_side_by_side(*commands)
-        for framework, count in steps.items():
-            coverage_of(directory / framework, times * count)
-        return peaks
+    def extra(framework: str, count: int, own: float) -> str:
+        (cost,) = in_turns(recorded(program(framework, count), directory / framework))
+        coverage_of(directory / framework, count)
+        return f"{cost.megabytes - own:.0f} ({cost.first_megabytes:.0f})"
 
-    bare = megabytes_side_by_side(*(program(*one) for one in steps.items()))
-    columns = [peaks_recorded(times) for times in ((1, 10) if long else (1,))]
-    line = "{:12} {:>8} {:>9} {:>11}"
-    print(line.format("", "bare MB", "extra MB", "10x as long"))
+    line = "{:12} {:>8} {:>20} {:>12}"
+    print(line.format("", "bare MB", "extra MB (launcher)", "10x as long"))
     print(line.format("target", "", 200, "no more"))
-    for framework, own, *peaks in zip(steps, bare, *columns, strict=True):
-        extra = [f"{peak - own:.0f}" for peak in peaks] + ["-"] * (not long)
-        print(line.format(framework, f"{own:.0f}", *extra))
+    for framework, count in steps.items():
+        own = in_turns(program(framework, count))[0].megabytes
+        short = extra(framework, count, own)
+        longer = extra(framework, 10 * count, own) if long else "-"
+        print(line.format(framework, f"{own:.0f}", short, longer), flush=True)
 
 
 def main() -> None:

@@ -25,6 +25,7 @@ _LOOKS_PER_TURN = 10
 class Cost(NamedTuple):
     seconds: float
     megabytes: float  # the peaks of all its processes, added up
+    first_megabytes: float  # of the first process alone
 
 
 class _Job:
@@ -43,7 +44,8 @@ class _Job:
 
     @property
     def cost(self) -> Cost:
-        return Cost(self._seconds, sum(self._peaks.values()) / 1024)
+        megabytes = [peak / 1024 for peak in self._peaks.values()]
+        return Cost(self._seconds, sum(megabytes), megabytes[0])
 
     def signal(self, number: int) -> None:
         if self.running:
@@ -58,9 +60,9 @@ class _Job:
             self._read_peaks()
         self.signal(signal.SIGSTOP)
         self._seconds += time.perf_counter() - started
-        self.look()
+        self._look()
 
-    def look(self) -> None:
+    def _look(self) -> None:
         if self._process.poll() is None:
             for child in psutil.Process(self._process.pid).children(recursive=True):
                 self._peaks.setdefault(child.pid, 0)
@@ -78,31 +80,13 @@ class _Job:
                     self._peaks[pid] = int(peak[1])
 
 
-def _start(commands: list[list[str]], cleanup: ExitStack) -> list[_Job]:
-    jobs = []
-    for command in commands:
-        jobs.append(_Job(command, cleanup.enter_context(tempfile.TemporaryFile())))  # noqa: SIM115
-        cleanup.callback(jobs[-1].signal, signal.SIGKILL)
-    return jobs
-
-
 def in_turns(*commands: list[str]) -> list[Cost]:
     with ExitStack() as cleanup:
-        jobs = _start(list(commands), cleanup)
+        jobs = []
+        for command in commands:
+            jobs.append(_Job(command, cleanup.enter_context(tempfile.TemporaryFile())))
+            cleanup.callback(jobs[-1].signal, signal.SIGKILL)
         while running := [job for job in jobs if job.running]:
             for job in running:
                 job.take_turn()
         return [job.cost for job in jobs]
-
-
-def megabytes_side_by_side(*commands: list[str]) -> list[float]:
-    """Where only memory matters, no core need stand idle."""
-    with ExitStack() as cleanup:
-        jobs = _start(list(commands), cleanup)
-        for job in jobs:
-            job.signal(signal.SIGCONT)
-        while running := [job for job in jobs if job.running]:
-            time.sleep(TURN_SECONDS / 2)
-            for job in running:
-                job.look()
-        return [job.cost.megabytes for job in jobs]
