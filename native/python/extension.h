@@ -41,6 +41,7 @@ int add_sections(PyObject* module);
 int add_stack_probes(PyObject* module);
 int add_allocation_hooks(PyObject* module);
 int add_sampling(PyObject* module);
+int add_routine(PyObject* module);
 
 // Runs `body` under the GIL from a thread that may not hold it, keeping any pending exception.
 // It is skipped on threads that Python doesn't know, and once `close_python` has been called.

@@ -182,7 +182,7 @@ PyMODINIT_FUNC PyInit__native() {
   [[maybe_unused]] static int registered = pthread_atfork(nullptr, nullptr, [] { visitors = 0; });
   Ref module(PyModule_Create(&definition));
   if (!module || add_sections(module) < 0 || add_stack_probes(module) < 0 ||
-      add_allocation_hooks(module) < 0 || add_sampling(module) < 0)
+      add_allocation_hooks(module) < 0 || add_sampling(module) < 0 || add_routine(module) < 0)
     return nullptr;
   return module.release();
 }

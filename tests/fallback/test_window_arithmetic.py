@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opscope import OpscopeError
+from opscope.agent import _native
 from opscope.agent.frameworks.allowance import MAX_EVENTS, Allowance
 from opscope.agent.frameworks.calls import Leader
-from opscope.agent.frameworks.patches import FAILED, Patches
+from opscope.agent.frameworks.patches import FAILED, Intermittent, Patches
 from opscope.analysis.steps import summarise
 from opscope.capture import container, windows
 from opscope.model import Profile, Step
@@ -184,3 +185,35 @@ def test_hooks_hide_from_tracebacks_and_can_be_undone():
     assert [type(error) for error in failures] == [IndexError] * 2
     patches.undo()
     assert "divide" not in vars(Derived)
+
+
+def test_only_a_step_like_the_last_one_is_routine():
+    routine = _native.Routine()
+    assert not routine.count(0, None)
+    routine.source, routine.key, routine.until = 2, ("train", 1), _native.now() + 10**12
+    routine.last_edge = before = _native.now()
+    assert not routine.count(1, ("train", 1))
+    assert not routine.count(2, ("train", 2))
+    assert routine.last_edge == before
+    assert routine.count(2, ("train", routine.source - 1))  # equal, but another object
+    assert routine.last_step_ns == routine.last_edge - before > 0
+    routine.until = routine.last_edge
+    assert not routine.count(2, ("train", 1))
+
+
+def test_an_intermittent_hook_leaves_a_later_wrapper_alone():
+    class Layer:
+        def run(self):
+            pass
+
+    original, seen = Layer.run, []
+    hook = Intermittent(Patches(seen.append), Layer, "run", lambda *_: seen.append("ours"), print)
+    hook.take_out()
+    assert Layer.run is original
+    hook.put_in()
+    ours = Layer.run
+    Layer.run = lambda self: (seen.append("theirs"), ours(self))
+    hook.take_out()
+    hook.put_in()
+    Layer().run()
+    assert seen == ["theirs", "ours"]

@@ -41,6 +41,17 @@ def step_source() -> int: ...
 def mark_step(recorded: bool, distorted: bool, /) -> None:
     """For adapters that record in windows: describes the current step and those after it."""
 
+class Routine:
+    """What most steps of a long run are like. The numbers start at 0."""
+
+    source: int
+    key: object  # of the call that ends them
+    until: int  # till then, such a step has only to be counted
+    last_edge: int
+    last_step_ns: int  # 0 until a step has ended
+    def count(self, source: int, key: object, /) -> bool:
+        """Ends the step and returns True, if it is one of those."""
+
 def discount(nanoseconds: int, /) -> None:
     """Takes time that the profiler just spent out of the wall time and the current step."""
 

@@ -144,7 +144,7 @@ class Adapter(Profiler):
 
         def leave(token: tuple[Span, Hashable], result: object) -> None:
             self.calls.leave(token[0])
-            if source and result is not FAILED and self.calls.outermost:
+            if source and result is not FAILED and not self.calls.thread.depth:
                 self.calls.step(source, token[1])
             if self.deferred:
                 self._raise_deferred()
@@ -163,7 +163,7 @@ class Adapter(Profiler):
 
         def enter(args: Arguments, _: object) -> tuple[Span, int] | None:
             # Between windows an inner layer has no ops to be charged with, and can't end a step.
-            if not traced and windows.current is None and not calls.outermost:
+            if not traced and windows.current is None and calls.thread.depth:
                 return None
             if not when(args):
                 return None
@@ -213,7 +213,7 @@ class Adapter(Profiler):
         self._forking = self.windows.close(), whole
 
     def in_child(self) -> None:
-        self.windows.stopped = True
+        self.windows.stopped, self.windows.routine.until = True, 0
         self.windows.current = None
         self._unhook()
 

@@ -13,6 +13,7 @@ from .window import Label
 from .windows import Windows
 
 _MAX_RIVALS = 1_000
+_NOBODY = object()
 
 Span = tuple[Label | None, int]
 
@@ -59,23 +60,20 @@ class Calls:
         self.training = False
         self.thread = _Thread()
         self._leaders: dict[int, Leader] = {}
-        self._unrivalled: tuple[int, Hashable] | None = None  # it led the last time, too
-
-    @property
-    def outermost(self) -> bool:
-        return not self.thread.depth
 
     def step(self, source: int, key: Hashable) -> None:
-        if (source, key) != self._unrivalled:
-            leader = self._leaders.get(source)
-            if leader is None:
-                leader = self._leaders[source] = Leader()
-                self.training |= source > BY_MODEL_CALL
-            if not leader.ends_step(key):
-                self._unrivalled = None
-                return
-            self._unrivalled = source, key
-        self.windows.end_step(source)
+        routine = self.windows.routine
+        if routine.count(source, key):
+            return
+        leader = self._leaders.get(source)
+        if leader is None:
+            leader = self._leaders[source] = Leader()
+            self.training |= source > BY_MODEL_CALL
+        leads = leader.ends_step(key)
+        if source >= routine.source:  # after a rival's turn, the leader must see the next call too
+            routine.key = key if leads else _NOBODY
+        if leads and not routine.count(source, key):
+            self.windows.end_step(source)
 
     def enter(self, phase: str | None, name: str | None = None, begins_steps: bool = True) -> Span:
         """Opens a span whose ops belong to `phase`; one with a name is also a row."""

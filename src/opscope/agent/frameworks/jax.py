@@ -50,6 +50,7 @@ class Jax(Adapter):
         self._thread = _Thread()
         self._differentiates: set[object] = set()
         self._known: weakref.WeakKeyDictionary[Any, _Function] = weakref.WeakKeyDictionary()
+        self._last_called: tuple[weakref.ref[Any], int, object] | None = None  # source and key
         self._output: Any = None
         self._session: Any = None
         self._api = import_module("jax._src.api")
@@ -124,7 +125,14 @@ class Jax(Adapter):
     def _after_fast_call(self, function: Any, args: Any, named: Any, output: Any) -> None:
         if self._other_hook:
             self._other_hook(function, args, named, output)
-        self.report_fast_call(function, output)
+        last = self._last_called
+        if not (
+            last
+            and last[0]() is function
+            and not self.calls.thread.depth
+            and self.windows.routine.count(last[1], last[2])
+        ):
+            self.report_fast_call(function, output)
 
     def report_fast_call(self, function: Any, output: Any) -> None:
         try:
@@ -132,6 +140,8 @@ class Jax(Adapter):
             if known is None:
                 key = _identity(getattr(function, "_fun", None))
                 known = self._known[function] = self._describe(key)
+            if known.key is not None:
+                self._last_called = weakref.ref(function), known.source, known.key
             self._after_call(known, output)
         except Exception as error:
             self.fail(error)
@@ -142,7 +152,7 @@ class Jax(Adapter):
     def _after_call(self, function: _Function, output: Any) -> None:
         calls, windows = self.calls, self.windows
         key, source = function
-        ends_step = key is not None and calls.outermost
+        ends_step = key is not None and not calls.thread.depth
         if ends_step and (windows.current or not windows.begun):
             calls.leave(calls.enter(None))  # notes the calling line
         self._output = output
@@ -170,6 +180,7 @@ class Jax(Adapter):
         if self._thread.differentiated and len(self._differentiates) < _MAX_FUNCTIONS:
             self._differentiates.add(key)
             self._known.clear()
+            self._last_called = None
 
     def _enter_slow_call(self, args: Arguments, _: object) -> tuple[object] | None:
         return (_identity(args[self._function_at]),) if self._not_tracing() else None

@@ -95,7 +95,7 @@ class Mxnet(Adapter):
             self.session.warn(f"An op of the program failed: {self.deferred}")
 
     def _is_model(self, args: Arguments) -> bool:
-        if not self.calls.outermost:
+        if self.calls.thread.depth:
             return False
         return not (args[1:] and isinstance(args[1], self.package.sym.Symbol))
 

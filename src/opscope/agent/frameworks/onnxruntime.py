@@ -121,7 +121,7 @@ class OnnxRuntime(Adapter):
     def _enter_run(self, args: Arguments, _: object) -> _Run | int | None:
         if self.windows.current is None and self.windows.begun:
             return id(args[0])  # nearly every run, and some take only microseconds
-        if not self.calls.outermost:
+        if self.calls.thread.depth:
             return None
         span = self.calls.enter("forward")
         if not self.windows.current:
@@ -130,8 +130,11 @@ class OnnxRuntime(Adapter):
         return span, args[0], resident_bytes() if measured else 0, _native.now()
 
     def _leave_run(self, token: _Run | int, result: object) -> None:
-        if result is FAILED and type(sys.exc_info()[1]).__name__ == "RuntimeException":
-            self._pool_log.leave_alone()
+        if result is FAILED:
+            if type(sys.exc_info()[1]).__name__ == "RuntimeException":
+                self._pool_log.leave_alone()
+        elif self.windows.routine.count(BY_MODEL_CALL, token):
+            return
         if not isinstance(token, int):
             self._leave_watched_run(token, result)
         elif result is not FAILED:

@@ -113,7 +113,7 @@ class Paddle(Adapter):
         return self.enter_compilation(f"trace: {getattr(function, '__qualname__', 'function')}")
 
     def _enter_function(self, args: Arguments, _: object) -> tuple[Span, int, int] | None:
-        if not self.calls.outermost:
+        if self.calls.thread.depth:
             return None
         evaluating = self.calls.training and not self.package.is_grad_enabled()
         return self._enter("evaluation" if evaluating else "forward", BY_MODEL_CALL, id(args[0]))

@@ -135,7 +135,7 @@ class TensorFlow(Adapter):
         return self.windows.begun and self._eager()
 
     def _runs_layer(self, args: Arguments) -> bool:
-        return self._eager() and not (self.calls.outermost and self._symbolic(args[1:]))
+        return self._eager() and (self.calls.thread.depth > 0 or not self._symbolic(args[1:]))
 
     def _hook_training(self, owner: type, name: str, phase: str, source: int) -> None:
         def runs_now(_: object) -> bool:
@@ -154,7 +154,7 @@ class TensorFlow(Adapter):
 
     def _enter_function(self, args: Arguments, _: object) -> tuple[Span, _Function, Any] | None:
         thread = self._thread
-        if thread.function or not (self.calls.outermost and self._eager()):
+        if thread.function or self.calls.thread.depth or not self._eager():
             return None
         if self._eager_mode.RUN_FUNCTIONS_EAGERLY:
             return None
@@ -190,7 +190,7 @@ class TensorFlow(Adapter):
         """A TensorFlow 1 session: fetching an operation, not only values, is training."""
         fetches = self.package.nest.flatten(args[1] if len(args) > 1 else named["fetches"])
         names = tuple(str(getattr(fetch, "name", fetch)) for fetch in fetches)
-        if not self.calls.outermost or all(name.startswith(("init", "save")) for name in names):
+        if self.calls.thread.depth or all(name.startswith(("init", "save")) for name in names):
             return None
         trains = any(isinstance(fetch, self.package.Operation) for fetch in fetches)
         return self.calls.enter(None), (BY_OPTIMIZER if trains else BY_MODEL_CALL, names)

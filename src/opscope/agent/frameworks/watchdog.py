@@ -30,6 +30,7 @@ class Watchdog:
 
     def __init__(self, windows: Windows, failed: Callable[[Exception], None]) -> None:
         self._windows = windows
+        self._routine = windows.routine
         self._failed = failed
         self._watched: object = None
         self._at_start = 0  # resident bytes
@@ -55,8 +56,10 @@ class Watchdog:
             time.sleep(_ALERT_PERIOD_S)
             return
         # Each look takes the GIL from the program, and short steps look after themselves.
-        longest = max(windows.last_step_ns, _native.now() - windows.last_edge)
-        short_steps = windows.last_step_ns and longest < _LONG_STEP_NS
+        step_ns = self._routine.last_step_ns
+        short_steps = (
+            step_ns and max(step_ns, _native.now() - self._routine.last_edge) < _LONG_STEP_NS
+        )
         windows.wait_for_change(_DROWSY_PERIOD_S if short_steps else _PERIOD_S)
 
     def _watch(self, now: int) -> None:
@@ -64,11 +67,13 @@ class Watchdog:
         if windows.current is not self._watched or windows.compiling:
             self._watched = windows.current
             self._at_start = self._baseline = resident_bytes()
-            if windows.last_step_ns:  # up to the old peak, it may be a step's own rise and fall
+            if (
+                self._routine.last_step_ns
+            ):  # up to the old peak, it may be a step's own rise and fall
                 usual = max(2 * self._baseline, windows.footprint.own_bytes)
                 self._baseline = min(peak_bytes(), usual)
         # Only within long steps does memory rise and fall by much.
-        if windows.begun and not windows.current and now - windows.last_edge > _LONG_STEP_NS:
+        if windows.begun and not windows.current and now - self._routine.last_edge > _LONG_STEP_NS:
             windows.footprint.note_own_use()
         if not self._asked_at:
             if self._should_interrupt(now) or self._should_open(now):
@@ -132,6 +137,5 @@ class Watchdog:
         return windows.allowance.may_resume(now) and self._no_step_in_sight(now)
 
     def _no_step_in_sight(self, now: int) -> bool:
-        windows = self._windows
-        patience = max(_STEPS_OVER_NS, 3 * windows.last_step_ns)
-        return not windows.begun or now - windows.last_edge > patience
+        patience = max(_STEPS_OVER_NS, 3 * self._routine.last_step_ns)
+        return not self._windows.begun or now - self._routine.last_edge > patience

@@ -32,9 +32,9 @@ class Windows:
         self.allowance = Allowance(budget, _native.now())
         self.footprint = Footprint()
         self.current: Window | None = None
-        self.opened_at = 0  # on the collector's clock, as is the next
-        self.last_edge = _native.now()
-        self.last_step_ns = 0  # 0 until a step has ended
+        self.opened_at = 0  # on the collector's clock
+        self.routine = _native.Routine()
+        self.routine.last_edge = _native.now()
         self.open_spans: set[tuple[Label, int]] = set()  # each with its start
         self.begun = False
         self.stopped = False
@@ -51,14 +51,12 @@ class Windows:
         self._planned_steps = 1
         self._cost_ns = 0  # of the current window, apart from its events
         self._host_ns = 0  # of the last step that was waited for
-        self._source = 0
         self._whole = False  # the current step has been recorded since it began
         self._all_whole = False  # and so were all the earlier ones
         self._whole_steps = 0
         self._slows_steps = False
         self._refilling = 0
         self._distorted = False
-        self._idle_until = 0  # till then, a step has only to be counted
 
     def begin_steps(self) -> None:
         """Ends set-up."""
@@ -72,15 +70,11 @@ class Windows:
             if self.current:
                 self.current.end_setup()
             self._whole = self._all_whole = self.open() and self._sees_this_thread()
-            self.last_edge = _native.now()
+            self.routine.last_edge = _native.now()
 
     def end_step(self, source: int, mark: Callable[[], None] | None = None) -> None:
         """`mark` tells the collector of the step, where `_native.step` isn't to be called."""
         now = _native.now()
-        if now < self._idle_until and source == self._source:  # most steps of a long run
-            _native.step(source)
-            self.last_step_ns, self.last_edge = now - self.last_edge or 1, now
-            return
         if self.stopped:
             self.close()  # if it was another thread that stopped us, and so couldn't
         if self.stopped or source < _native.step_source():
@@ -98,12 +92,13 @@ class Windows:
                 self._cycle(source)
             else:
                 self._all_whole = False
-            self.last_step_ns = max(1, now - self.last_edge)
-            self.begun, self._source, self.last_edge = True, source, _native.now()
+            self.routine.last_step_ns = max(1, now - self.routine.last_edge)
+            self.begun = True
+            self.routine.source, self.routine.last_edge = source, _native.now()
             self._refilling -= 1
             self._set_distorted(self._slows_steps if self.current else self._refilling > 0)
             idle = not (self.current or self._distorted or self.stopped or mark or due)
-            self._idle_until = self._next_look(now) if idle else 0
+            self.routine.until = self._next_look(now) if idle else 0
             if idle:
                 self.profiler.rest()
 
@@ -136,7 +131,7 @@ class Windows:
                 started = _native.now()
                 after_gap = self._count > 0 and started - self._closed_at > _GAP_NS
                 self._count += 1
-                self._idle_until = 0
+                self.routine.until = 0
                 window = Window(f"{self._prefix}-{self._count:09}", continues, after_gap)
                 self.footprint.window_opened()
                 self.profiler.wake()
@@ -182,7 +177,7 @@ class Windows:
         if self.current:
             self.profiler.settle()
         with self.lock:
-            self.stopped, self._idle_until = True, 0
+            self.stopped, self.routine.until = True, 0
             self._announce()
             self.close()
 
@@ -200,10 +195,10 @@ class Windows:
         self._all_whole &= self._whole
         if window:
             # A source that outranks the last one makes all the steps so far into one.
-            whole = self._all_whole if source > self._source else self._whole
+            whole = self._all_whole if source > self.routine.source else self._whole
             whole = whole and self._sees_this_thread()
             window.end_step(index, source, whole)
-            self._whole_steps = whole + (0 if source > self._source else self._whole_steps)
+            self._whole_steps = whole + (0 if source > self.routine.source else self._whole_steps)
             if self.profiler.restartable and self._is_full(window, now):
                 self.close()
         wanted = index + 1 < ALWAYS_RECORDED_STEPS or self._owes(now)
@@ -227,12 +222,14 @@ class Windows:
 
     def _next_look(self, now: int) -> int:
         soon = now + _LONGEST_IDLE_NS
-        return min(soon, int(self.allowance.resume_at)) if self.profiler.restartable else soon
+        due = max(0, int(self.allowance.resume_at))
+        return min(soon, due) if self.profiler.restartable else soon
 
     def _settle(self, now: int) -> None:
         """Not under the lock, so that a window can be emptied during a long wait."""
         # The lesser of two steps', since one that compiled says nothing of the next.
-        host_ns, self._host_ns = min(self._host_ns, now - self.last_edge), now - self.last_edge
+        step_ns = now - self.routine.last_edge
+        host_ns, self._host_ns = min(self._host_ns, step_ns), step_ns
         self.profiler.settle()
         if self.current:
             # At worst, the host's part of the step would have overlapped with this wait.
