@@ -325,6 +325,10 @@ int opscope_step_source(void) {
   return on_thread([](Thread&) { return int(local.recording->source); });
 }
 
+uint64_t opscope_first_step_end(void) {
+  return on_recording([](Recording& recording) { return u64(recording.first_step_end); });
+}
+
 uint64_t opscope_step_count(void) {
   return on_recording([](Recording& recording) { return u64(recording.step_count); });
 }

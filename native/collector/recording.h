@@ -57,7 +57,7 @@ class Recording {
   Relaxed<u64> unseen;  // time paused or discounted
   Relaxed<bool> has_collectives;
   Relaxed<int> source{-1};
-  Relaxed<u64> step_count, device_live, device_peak;
+  Relaxed<u64> step_count, first_step_end, device_live, device_peak;
 
   std::mutex lock;
   Tree tree;

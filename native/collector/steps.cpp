@@ -109,6 +109,7 @@ void Recording::end_step(u64 time, u64 resident) {
   carried_ = {};
   steps.add(entry);
   keep_if_notable(entry, time);
+  if (!entry.index) first_step_end = time;
   step_count += entry.count;
   recorded_steps += entry.recorded;
   step_start_ = time;

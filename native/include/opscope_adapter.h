@@ -29,6 +29,7 @@ OPSCOPE_API void opscope_on_mode(void (*hook)(void));
 /* The source in charge; -1 during set-up. */
 OPSCOPE_API int opscope_step_source(void);
 OPSCOPE_API uint64_t opscope_step_count(void);
+OPSCOPE_API uint64_t opscope_first_step_end(void); /* by opscope_now(); 0 until then */
 OPSCOPE_API void opscope_mark_step(int recorded, int distorted);
 
 /* opscope_step for a mark at a step's start: the last step then ends with the last op. */

@@ -21,6 +21,10 @@ PyObject* step_count(PyObject*, PyObject*) {
   return PyLong_FromUnsignedLongLong(opscope_step_count());
 }
 
+PyObject* first_step_end(PyObject*, PyObject*) {
+  return PyLong_FromUnsignedLongLong(opscope_first_step_end());
+}
+
 PyObject* step_source(PyObject*, PyObject*) {
   return PyLong_FromLong(std::max(0, opscope_step_source()));
 }
@@ -137,6 +141,7 @@ PyMethodDef functions[] = {
     {"enter", enter, METH_VARARGS, nullptr},
     {"exit", exit_span, METH_O, nullptr},
     {"begin_steps", begin_steps, METH_NOARGS, nullptr},
+    {"first_step_end", first_step_end, METH_NOARGS, nullptr},
     {"step", step, METH_O, nullptr},
     {"mark_step", mark_step, METH_VARARGS, nullptr},
     {"discount", discount, METH_VARARGS, nullptr},

@@ -32,6 +32,8 @@ _LAYOUTS = {
 FORMATS = ("table", "json", "csv", "markdown", "html", *_LAYOUTS)
 
 _MARKDOWN_ROWS = 20
+_FEWEST_SAMPLES = 5
+_LONG_CALL_NS = 500_000_000
 # A Python line earns a place on the first screen by this share of the sampled time.
 _NOTABLE_PYTHON = 0.1
 # A run whose warm-up takes this share of its steps' time is worth seeing without it.
@@ -191,6 +193,10 @@ def _accounted(profile: Profile) -> float | None:
 def _notable_python(profile: Profile) -> list[Table]:
     from opscope.analysis.views.code import python_lines
 
+    # A few samples prove nothing, unless one was held up by a long call that kept the GIL.
+    few = 0 < sum(frame.samples for frame in profile.frames) < _FEWEST_SAMPLES
+    if few and max(frame.self_ns for frame in profile.frames) < _LONG_CALL_NS:
+        return []
     return [
         found
         for found in python_lines(profile)

@@ -15,6 +15,7 @@ from support import ROOT, cli, report_json
 from torch import nn
 
 import opscope
+from opscope.model import Frame
 
 SIZE = 4_000_000
 MAKERS = {
@@ -154,6 +155,29 @@ def test_short_stretches_of_python_are_blamed_and_not_the_op_after_them():
     profile = run.profile
     blamed = sum(frame.total_ns for frame in profile.frames if frame.function.endswith("augment"))
     assert blamed > 0.7 * profile.frames_base_ns
+
+
+def test_samples_of_short_steps_do_not_stand_for_the_set_up_before_them():
+    for _ in range(5):
+        with opscope.record() as run:
+            spin(0.6)  # by which time samples are far apart
+            for _ in range(20):
+                opscope.step()
+                spin(0.002)
+        profile = run.profile
+        assert sum(frame.self_ns for frame in profile.frames) <= profile.frames_base_ns
+
+
+@pytest.mark.parametrize(
+    "samples, seconds, shown", [(2, 0.2, False), (20, 0.2, True), (1, 2, True)]
+)
+def test_the_first_screen_names_a_line_only_on_enough_samples(samples, seconds, shown):
+    with opscope.record() as run, opscope.section("work"):
+        pass
+    profile, ns = run.profile, int(seconds * 1e9)
+    line = Frame(function="f", file="a.py", line=1, self_ns=ns, total_ns=ns, samples=samples)
+    profile.frames, profile.frames_base_ns = [line], ns
+    assert ("Python outside ops" in str(profile)) == shown
 
 
 def test_the_example_prints_a_timeroutputs_table_that_reads_back(tmp_path):

@@ -86,7 +86,8 @@ class Sampler:
             return 2 * _MILLISECOND
         # Each sample stops the program for a moment, and says less than the one before it.
         shortest = 100 if self._session.budget else 10
-        return min(shortest + self._taken, 250) * _MILLISECOND
+        longest = 250 if self._step[1] else 100  # short steps might otherwise all fall in one gap
+        return min(shortest + self._taken, longest) * _MILLISECOND
 
     def _count(self, frame: FrameType | None, weight: int, activity: int) -> None:
         if self._session.functions and (stack := _read_stack(frame, with_libraries=True)):
@@ -100,7 +101,8 @@ class Sampler:
         self._taken += 1
         _add(self._whole_run, stack, 1, weight)
         if self._step[1]:
-            _add(self._this_step, stack, 1, weight)
+            # The first of these samples also stands for some of the time before the steps.
+            _add(self._this_step, stack, 1, min(weight, _native.now() - _native.first_step_end()))
 
     def _follow_steps(self) -> None:
         step = (_native.step_source(), _native.step_count())
