@@ -154,7 +154,7 @@ def test_spending_follows_the_budget(step_ns, events, budget):
             allowance.spend(now, cost, steps * events, steps, steps * step_ns)
         else:
             now, paused = now + 10**8, True
-    assert 0 < spent <= 10**9 + (budget / 2 or 0.005) * (now + 30 * 10**9)
+    assert 0 < spent <= 10**9 + (budget / 2 or 0.003) * (now + 30 * 10**9)
 
 
 @pytest.mark.parametrize(

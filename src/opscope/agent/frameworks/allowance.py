@@ -5,7 +5,7 @@ MAX_WINDOW_NS = 1_000_000_000  # a killed run loses its open window
 MAX_WINDOW_STEPS = 240
 ALWAYS_RECORDED_STEPS = 4
 
-_DEFAULT_SHARE = 0.005
+_DEFAULT_SHARE = 0.003
 _GRANT_NS = 450_000_000  # lets a short program be recorded whole
 _ADVANCE_NS = 30_000_000_000  # with a stated budget, this much of the run's is given at once
 _OVERDRAFT_NS = 2_000_000_000  # to finish a step that takes several windows

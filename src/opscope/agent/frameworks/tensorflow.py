@@ -38,6 +38,9 @@ class _Function:
     source: int = BY_MODEL_CALL  # the best source of steps in it
 
 
+_Call = tuple[Span | None, _Function, Any]  # the last is the `tf.function` itself
+
+
 class _Thread(threading.local):
     function: _Function | None = None  # the outermost one that is being called
 
@@ -152,7 +155,7 @@ class TensorFlow(Adapter):
         options = named.get("tracing_options") or args[-1]
         return self.enter_compilation(f"trace: {options.name}")
 
-    def _enter_function(self, args: Arguments, _: object) -> tuple[Span, _Function, Any] | None:
+    def _enter_function(self, args: Arguments, _: object) -> _Call | None:
         thread = self._thread
         if thread.function or self.calls.thread.depth or not self._eager():
             return None
@@ -160,18 +163,24 @@ class TensorFlow(Adapter):
             return None
         callable_ = args[0]
         function = thread.function = self._functions.get(id(callable_)) or self._meet(callable_)
+        if self.windows.routine.until:  # no window is open, as in most steps of a long run
+            self.calls.thread.depth = 1
+            return None, function, callable_
         evaluating = self.windows.current and self._evaluates(function, callable_)
         return self.calls.enter("evaluation" if evaluating else None), function, callable_
 
-    def _leave_function(self, token: tuple[Span, _Function, Any], result: object) -> None:
+    def _leave_function(self, token: _Call, result: object) -> None:
         span, function, callable_ = token
         self._thread.function = None
-        label, start = span
-        if label:  # on its first call, only tracing it has shown what it does
-            evaluating = self._evaluates(function, callable_)
-            span = self.calls.with_phase(label, start, "evaluation" if evaluating else None)
-        self.calls.leave(span)
-        if result is not FAILED:
+        if span is None:
+            self.calls.thread.depth = 0
+        else:
+            label, start = span
+            if label:  # on its first call, only tracing it has shown what it does
+                evaluating = self._evaluates(function, callable_)
+                span = self.calls.with_phase(label, start, "evaluation" if evaluating else None)
+            self.calls.leave(span)
+        if result is not FAILED and not self.windows.routine.count(function.source, function.key):
             self.calls.step(function.source, function.key)
 
     def _meet(self, callable_: Any) -> _Function:

@@ -1,7 +1,9 @@
 """Decode the windows that the framework adapters leave, outside the profiled program."""
 
+import os
 import shutil
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,14 +20,18 @@ class WindowDecoder:
 
     def __init__(self, parts: Path) -> None:
         self._parts = parts
+        self._windows = parts / "windows"
         self._folds: dict[tuple[str, str], Fold] = {}
         self._lock = threading.Lock()
 
     def poll(self) -> None:
         """Folds in the windows that have been finished, and deletes them."""
         with self._lock:
+            with suppress(OSError):
+                if not os.listdir(self._windows):  # as nearly always, and cheaper than a glob
+                    return
             changed = set()
-            for path in sorted((self._parts / "windows").glob(f"*/{ACCOUNT}")):
+            for path in sorted(self._windows.glob(f"*/{ACCOUNT}")):
                 if key := self._fold(path):
                     changed.add(key)
             for process in {process for process, _ in changed}:
