@@ -159,11 +159,11 @@ class Adapter(Profiler):
         when: Callable[[Arguments], bool] = bool,
     ) -> None:
         """Charges ops to the layer being called. Without training, a model's call is a step."""
-        windows, calls, traced = self.windows, self.calls, self.hooks_get_traced
+        windows, thread, traced = self.windows, self.calls.thread, self.hooks_get_traced
 
         def enter(args: Arguments, _: object) -> tuple[Span, int] | None:
             # Between windows an inner layer has no ops to be charged with, and can't end a step.
-            if not traced and windows.current is None and calls.thread.depth:
+            if not traced and windows.current is None and thread.depth:
                 return None
             if not when(args):
                 return None

@@ -67,9 +67,8 @@ class Watchdog:
         if windows.current is not self._watched or windows.compiling:
             self._watched = windows.current
             self._at_start = self._baseline = resident_bytes()
-            if (
-                self._routine.last_step_ns
-            ):  # up to the old peak, it may be a step's own rise and fall
+            # Up to the old peak, it may be a step's own rise and fall.
+            if self._routine.last_step_ns:
                 usual = max(2 * self._baseline, windows.footprint.own_bytes)
                 self._baseline = min(peak_bytes(), usual)
         # Only within long steps does memory rise and fall by much.
