@@ -8,7 +8,7 @@ from support import ROOT
 
 PACKAGE = ROOT / "src" / "opscope"
 LAYERS = [
-    *["__main__", "cli", "api", "nvprof", "launch", "report", "comparison", "diagnosis"],
+    *["__main__", "cli", "api", "tuning", "nvprof", "launch", "report", "comparison", "diagnosis"],
     *["analysis", "readers", "assembly", "vocabulary", "model", "units", "errors", "agent"],
 ]
 # The public conveniences, which import what they need only when they are called.

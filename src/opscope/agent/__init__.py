@@ -28,3 +28,4 @@ def _use_own_builtins(folder: str) -> None:
 
 _use_own_builtins(__path__[0])
 _use_own_builtins(__path__[0] + "/frameworks")
+_use_own_builtins(__path__[0] + "/trial")

@@ -11,7 +11,7 @@ from opscope import __version__
 from opscope.errors import OpscopeError
 from opscope.units import printable
 
-_COMMANDS = ("run", "report", "diff", "top", "bottleneck", "nvprof", "doctor")
+_COMMANDS = ("run", "tune", "report", "diff", "top", "bottleneck", "nvprof", "doctor")
 _UNUSABLE = 2
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141  # what a shell reports for any filter whose reader has gone
@@ -20,6 +20,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _EXAMPLES = """\b
 Examples:
   opscope run train.py --epochs 1          record a script, print its report
+  opscope tune train.py --epochs 1         try the fixes, and get a patch
   opscope report train.opscope --by line   which of my lines cost the time?
   opscope report pasted.txt                explain another profiler's table
   opscope report trace.json -o out.html    one offline page, with pictures

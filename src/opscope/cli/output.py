@@ -15,9 +15,10 @@ from opscope.report.terminal.screen import Screen, encodable
 
 _PROGRESS_AFTER_SECONDS = 0.7
 
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-def report_options(formats: Collection[str]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Those that `report` and `diff` have in common."""
+
+def format_options(formats: Collection[str]) -> Decorator:
     format = click.option(
         "--format",
         "named_format",
@@ -32,6 +33,11 @@ def report_options(formats: Collection[str]) -> Callable[[Callable[..., Any]], C
         metavar="FILE",
         help="Write to this file.",
     )
+    return lambda command: format(output(command))
+
+
+def report_options(formats: Collection[str]) -> Decorator:
+    """Those that `report` and `diff` have in common."""
     skip_steps = click.option(
         "--skip-steps",
         type=click.IntRange(min=0),
@@ -39,7 +45,7 @@ def report_options(formats: Collection[str]) -> Callable[[Callable[..., Any]], C
         metavar="N",
         help="Leave out the first N steps of every run.",
     )
-    return lambda command: format(output(skip_steps(command)))
+    return lambda command: format_options(formats)(skip_steps(command))
 
 
 def check_output(output: str | None, inputs: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""The arguments that name a program to record, shared by `run` and `bottleneck`."""
+"""The arguments that name a program to run, shared by `run`, `tune` and `bottleneck`."""
 
 import os
 import shlex

@@ -3,6 +3,7 @@
 from opscope.analysis.workload import Workload, workloads
 from opscope.diagnosis.questions import unsettled
 from opscope.diagnosis.ranking import Ranked, merge, order, weigh
+from opscope.diagnosis.remedies import remedies_for
 from opscope.diagnosis.rules import RULES
 from opscope.model import Finding, Profile
 from opscope.units import printable
@@ -32,6 +33,7 @@ def _findings(tables: list[Workload]) -> list[Finding]:
     best: dict[tuple[str, str], Ranked] = {}
     for work in tables:
         for found in _check(work):
+            found.finding.remedies = remedies_for(found.finding, work)
             # Tables are separate runs or views. A fault that several show is told once.
             key = found.finding.rule, found.finding.title
             if len(tables) > 1 and work.table:

@@ -547,3 +547,4 @@ class Finding(Struct, kw_only=True):
     file: str | None = None
     line: int | None = None
     related: list[str] = []  # the rules merged into this one
+    remedies: list[str] = []  # that `opscope tune` can try for it

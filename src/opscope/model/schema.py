@@ -192,6 +192,7 @@ class Finding(Struct):
     related: list[str]
     saving_per_step_ns: int | None = None
     speedup: float | None = None
+    remedies: list[str] = []
 
 
 class Report(Struct, kw_only=True):
@@ -255,4 +256,35 @@ class Diff(Struct, kw_only=True):
     rows: list[RowChange]
     appeared: list[Finding]
     went: list[Finding]
+    warnings: list[str]
+
+
+class Trial(Struct):
+    remedy: str
+    outcome: str
+    speedup: float | None
+    interval: tuple[float, float] | None
+    fidelity: str | None
+    why: str
+    places: list[str]
+    environment: dict[str, str]
+
+
+class Tuning(Struct, kw_only=True):
+    schema: int = VERSION
+    speedup: float
+    interval: tuple[float, float] | None
+    pairs: int
+    unit: str
+    before_ns: int | None
+    after_ns: int | None
+    trials: list[Trial]
+    patch: str | None
+    patch_folder: str
+    patch_file: str | None
+    applied: bool
+    interrupted: bool
+    environment: dict[str, str]
+    environment_speedup: float | None
+    findings: list[Finding]
     warnings: list[str]

@@ -30,13 +30,22 @@ class Format(NamedTuple):
     diff: str = ""  # takes a Diff and Options
     suffixes: tuple[str, ...] = ()
     page: bool = False  # it shows every view, as far as they fit its size
+    tuning: str = ""  # takes a Tuning and Options
 
 
 FORMATS = {
-    "table": Format("overview", "terminal.summary:render", "diff:table"),
-    "json": Format("everything", "data:json_text", "diff:json_text", (".json",)),
-    "csv": Format("rows", "data:csv_report", "diff:csv_text", (".csv",)),
-    "markdown": Format("overview", "markdown:render", "diff:markdown_text", (".md", ".markdown")),
+    "table": Format("overview", "terminal.summary:render", "diff:table", tuning="tuning:table"),
+    "json": Format(
+        "everything", "data:json_text", "diff:json_text", (".json",), tuning="tuning:json_text"
+    ),
+    "csv": Format("rows", "data:csv_report", "diff:csv_text", (".csv",), tuning="tuning:csv_text"),
+    "markdown": Format(
+        "overview",
+        "markdown:render",
+        "diff:markdown_text",
+        (".md", ".markdown"),
+        tuning="tuning:markdown_text",
+    ),
     "html": Format(
         "everything", "html:report_html", "html:diff_html", (".html", ".htm"), page=True
     ),
@@ -50,6 +59,7 @@ FORMATS = {
     "nvprof-csv": Format("layout", "classic.nvprof:render_csv"),
 }
 DIFF_FORMATS = [name for name, format in FORMATS.items() if format.diff]
+TUNING_FORMATS = [name for name, format in FORMATS.items() if format.tuning]
 DEFAULTS = Options()
 
 

@@ -10,7 +10,7 @@ import sys
 _AGENT = "_opscope_agent"
 
 
-def _start_agent(agent_folder):  # type: (str) -> None
+def _start_agent(agent_folder, records, plan):  # type: (str, bool, str) -> None
     if sys.version_info[:2] < (3, 10) or "t" in getattr(sys, "abiflags", ""):
         raise RuntimeError("recording needs CPython 3.10 or later, with the GIL")
     import importlib.util
@@ -20,7 +20,10 @@ def _start_agent(agent_folder):  # type: (str) -> None
     sys.modules[_AGENT] = package = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(package)
-        importlib.import_module(_AGENT + ".process").start_from_environment()
+        if records:
+            importlib.import_module(_AGENT + ".process").start_from_environment()
+        if plan:
+            importlib.import_module(_AGENT + ".trial").start(plan)
     except BaseException:
         del sys.modules[_AGENT]
         raise
@@ -47,10 +50,11 @@ def _boot():  # type: () -> None
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     parts = os.environ.get("OPSCOPE_PARTS", "")
-    if os.path.isdir(parts):
+    plan = os.environ.get("OPSCOPE_TRIAL", "")
+    if plan or os.path.isdir(parts):
         before = set(sys.modules)
         try:
-            _start_agent(os.path.dirname(here))
+            _start_agent(os.path.dirname(here), os.path.isdir(parts), plan)
         except Exception as error:
             _say(parts, "not recording " + sys.executable + ": " + str(error))
         _forget_imports(before)

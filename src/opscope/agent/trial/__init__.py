@@ -1,0 +1,31 @@
+"""Runs inside a program that `opscope tune` is trying: seeds it, times its steps, and stops it.
+
+`tuning/observed.py` describes what is sent back, and `Plan` there what is asked for.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import Any
+
+from ..imports import ImportWatcher
+from . import guards, randomness
+from .survey import Survey
+from .watch import Watch
+
+
+def start(plan_text: str) -> None:
+    plan = json.loads(plan_text)
+    imports = ImportWatcher()
+    randomness.seed_on_import(imports)
+    guards.silence_trackers(imports)
+    if plan["writable"]:
+        guards.refuse_writes_outside(plan["writable"])
+
+    def attach() -> None:
+        torch: Any = sys.modules["torch"]
+        if hasattr(torch, "_C"):
+            Watch(torch, plan, imports, Survey(torch) if plan["survey"] else None).attach()
+
+    imports.after("torch", attach)

@@ -1,0 +1,1 @@
+"""Tries fixes on a program, and keeps those that measure faster with the same results."""

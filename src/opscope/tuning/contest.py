@@ -1,0 +1,41 @@
+"""Alternates two variants until it is clear whether one is faster."""
+
+from opscope.tuning.bench import Bench
+from opscope.tuning.runner import Variant
+from opscope.tuning.timing import LEAST_GAIN, Gain
+
+_MOST_PAIRS = 4
+_CLEAR_AT_ONCE = 1.15  # the least of the interval
+_WORTH_MORE_RUNS = 1.04
+
+
+def settle(bench: Bench, champion: Variant, rival: Variant, reserve: float) -> Gain:
+    """The rival has had one run. A gain that stays in doubt is not `is_real`."""
+    gain = bench.gain(champion, rival, last=2)
+    if gain.low > _CLEAR_AT_ONCE:
+        return gain
+    for pairs in range(2, _MOST_PAIRS + 1):
+        hopeless = gain.speedup < (_WORTH_MORE_RUNS if pairs > 2 else LEAST_GAIN)
+        if hopeless or bench.left - reserve < bench.seconds(champion) + bench.seconds(rival):
+            break
+        bench.measure(champion)
+        bench.measure(rival)
+        gain = bench.gain(champion, rival, last=pairs)
+        if gain.is_real:
+            break
+    return gain
+
+
+def fresh_pairs(
+    bench: Bench, before: Variant, after: Variant, pairs: range, reserve: float, confidence: float
+) -> tuple[Gain, int]:
+    """Runs that have had no say in choosing `after`, whose luck would flatter it. Each side goes
+    first in turn. The fewest of `pairs` are run whatever the budget."""
+    for count in range(1, pairs.stop):
+        for variant in (before, after)[:: 1 if count % 2 else -1]:
+            bench.measure(variant)
+        gain = bench.gain(before, after, count, confidence)
+        short = bench.left - reserve < bench.seconds(before) + bench.seconds(after)
+        if count >= pairs.start and (short or gain.high < LEAST_GAIN):
+            break
+    return gain, count

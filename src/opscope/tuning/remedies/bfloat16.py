@@ -1,0 +1,44 @@
+"""What the two remedies in bfloat16 share."""
+
+import re
+from pathlib import Path
+
+import libcst as cst
+
+from opscope.tuning.editing import edits
+from opscope.tuning.editing.edits import Edit
+from opscope.tuning.editing.syntax import last_name
+from opscope.tuning.evidence import Evidence
+from opscope.tuning.observed import ModelCall
+from opscope.tuning.remedy import Unfit
+
+_LOSS = re.compile("loss|criterion|entropy", re.I)
+
+
+def saving(evidence: Evidence) -> float:
+    """Raises `Unfit` where bfloat16 would be emulated, which is slower than float32."""
+    if evidence.on_gpu:
+        native = (evidence.survey.capability or (0, 0)) >= (8, 0)
+    else:
+        native = bool(re.search(r"[ _]bf16\b", Path("/proc/cpuinfo").read_text()))
+    if not (native or evidence.insisted):
+        raise Unfit(f"this {'GPU' if evidence.on_gpu else 'processor'} only emulates bfloat16")
+    return 0.5 * (evidence.share_of_ops("mm", "conv", "attention", "rnn", "linear") or 0.5)
+
+
+def under_autocast(evidence: Evidence, call: ModelCall) -> list[Edit]:
+    if not (found := evidence.at(call.at)) or not (line := found[0].statement(found[1])):
+        return []
+    source = found[0]
+    context = f"torch.autocast({source.quoted(evidence.device)}, dtype=torch.bfloat16)"
+    return [edits.inside(source, line, context), *back_to_float32(evidence, call)]
+
+
+def back_to_float32(evidence: Evidence, call: ModelCall) -> list[Edit]:
+    """Later code may not take bfloat16, as NumPy doesn't. A loss casts for itself."""
+    if not (call.returns_tensor and call.at and call.at.direct and (found := evidence.at(call.at))):
+        return []
+    source, node = found
+    around = (each for each in source.ancestors(node) if isinstance(each, cst.Call))
+    in_loss = any(_LOSS.search(last_name(each)) for each in around)
+    return [] if in_loss else [edits.suffix(source, node, ".float()")]

@@ -1,0 +1,33 @@
+"""`Module.compile` works in place, so checkpoints keep their keys."""
+
+from collections.abc import Iterator
+
+from opscope.tuning.editing import edits
+from opscope.tuning.editing.edits import Edit
+from opscope.tuning.editing.syntax import code
+from opscope.tuning.evidence import Evidence
+from opscope.tuning.observed import Model
+from opscope.tuning.remedy import Proposal, in_owner, remedy
+
+
+@remedy("compile", "rounding")
+def propose(evidence: Evidence) -> Iterator[Proposal]:
+    models = evidence.models
+    if not models or evidence.survey.compiled or any(model.compiled for model in models):
+        return
+    if evidence.survey.owner == "trainer":
+        changes = in_owner(evidence, torch_compile="True")
+    else:
+        changes = [edit for model in models for edit in _compiled(evidence, model)]
+    yield Proposal(edits=changes, saving=0.1, compiles=True)
+
+
+def _compiled(evidence: Evidence, model: Model) -> Iterator[Edit]:
+    places = list(filter(None, [evidence.at(model.made)]))
+    # A function may return the model, to be named elsewhere.
+    callers = (evidence.at(call.at) for call in evidence.model_calls if call.model == model)
+    values = [(s, value) for s, call in filter(None, callers) for value in s.assigned(call.func)]
+    for source, value in [*places, *values]:
+        if (target := source.target(value)) and (line := source.statement(value)):
+            yield edits.after(source, line, f"{code(target)}.compile()")
+            return

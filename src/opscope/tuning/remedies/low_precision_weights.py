@@ -1,0 +1,25 @@
+"""Weights that aren't trained can be kept in bfloat16, which halves what each call reads."""
+
+from collections.abc import Iterator
+
+from opscope.tuning.editing import edits
+from opscope.tuning.evidence import Evidence
+from opscope.tuning.remedies import bfloat16
+from opscope.tuning.remedy import Proposal, remedy
+
+
+@remedy("bfloat16-weights", "precision")
+def propose(evidence: Evidence) -> Iterator[Proposal]:
+    changes = []
+    for model in (model for model in evidence.models if model.dtype == "float32"):
+        untrained = not evidence.may_train or model.frozen
+        if not (found := evidence.at(model.made if untrained else model.frozen_part)):
+            continue
+        changes.append(edits.suffix(*found, ".to(torch.bfloat16)"))
+        for call in (call for call in evidence.model_calls if call.model == model):
+            # Autocast joins float32 inputs and trained layers to the weights in bfloat16.
+            mixed = call.float_input or not untrained
+            cast = bfloat16.under_autocast if mixed else bfloat16.back_to_float32
+            changes += cast(evidence, call)
+    if changes:
+        yield Proposal(edits=changes, saving=1.1 * bfloat16.saving(evidence))
