@@ -11,7 +11,7 @@ demo: $(VENV)/.torch $(VENV)/.opscope
 	$(BIN)/opscope run --force -o demo.opscope examples/language_model.py
 
 test: $(VENV)/.dev $(VENV)/.opscope
-	scripts/system-packages --optional chromium tmux
+	scripts/system-packages --optional chromium tmux patch
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
 
 lint: $(VENV)/.dev $(VENV)/.opscope

@@ -31,7 +31,7 @@ NEEDS = [
     ),
     *("pytest", "hypothesis", "cmake"),
 ]
-MODULES = "click jinja2 msgspec pynvml platformdirs psutil pycxxfilt rich pytest hypothesis"
+MODULES = "click jinja2 libcst msgspec pynvml platformdirs psutil pycxxfilt rich pytest hypothesis"
 
 
 def fetch(python_version):

@@ -18,6 +18,7 @@ from opscope.report.views.names import groups, row_line
 from opscope.report.views.table import View, line_order
 from opscope.report.views.timing import device_tables, slowest_tables
 from opscope.report.words import Report
+from opscope.vocabulary.tools import tool_of
 
 _FEWEST_SAMPLES = 5
 _LONG_CALL_NS = 500_000_000
@@ -61,6 +62,8 @@ def build(profile: Profile, options: Options = DEFAULTS) -> Report:
         report.python = _notable_python(profile)
     if inputs := options.inputs or (profile.source and shlex.quote(profile.source)):
         report.command, report.next_options = f"opscope report {inputs}", _next_options(profile)
+    if any(finding.remedies for finding in report.findings):
+        report.tune_command = _tune_command(profile)
     return report
 
 
@@ -127,6 +130,13 @@ def _notable_python(profile: Profile) -> list[View]:
         if sum(line["share"] or 0 for line in found.lines[:3]) >= 2 * _NOTABLE_PYTHON
         or (found.lines[0]["share"] or 0) >= _NOTABLE_PYTHON
     ]
+
+
+def _tune_command(profile: Profile) -> str | None:
+    if not (tool_of(profile).whole_run and profile.run.command):
+        return None
+    is_script = profile.run.command.partition(" ")[0].endswith(".py")
+    return f"opscope tune {'' if is_script else '-- '}{profile.run.command}"
 
 
 def _next_options(profile: Profile) -> list[tuple[str, str]]:

@@ -49,6 +49,7 @@ class Report(Struct, kw_only=True):
     overview: bool = True  # False where only a view was asked for
     command: str | None = None  # that reports on this input again
     next_options: list[tuple[str, str]] = []  # for that command, each with what it shows
+    tune_command: str | None = None  # where a finding has a remedy
 
 
 def subject(profile: Profile) -> str:

@@ -19,6 +19,7 @@ from opscope.tuning.runner import Runner, Variant
 ORIGINAL = Variant()
 
 _FEWEST_STEPS = 6
+_RECORDED_STEPS = 10  # lines and shapes are taken after the warm-up
 _STEPS_PAST_AN_EVENT = 2
 _WHOLE = 1 << 62  # steps
 # Shares of the budget.
@@ -37,6 +38,7 @@ class Bench:
         self._long_runs: dict[Variant, Run] = {}
         self._calm_runs: dict[Variant, Run] = {}
         self._plan = self._long_plan = Plan(steps=_FEWEST_STEPS)
+        self._reaches_event = False  # in the timed runs
         self.profile: Profile | None = None
 
     @property
@@ -75,18 +77,17 @@ class Bench:
         self._plan = self._timed_plan(known, run, whole_inference)
 
     def _timed_plan(self, known: Plan, run: Run, whole_inference: bool) -> Plan:
-        elapsed = [ns / 1e9 for ns in accumulate((s.ns for s in run.steps[1:]), initial=0)]
+        timed = (step.ns * (index >= timing.WARMUP_STEPS) for index, step in enumerate(run.steps))
+        elapsed = [ns / 1e9 for ns in accumulate(timed)]
         count = max(_FEWEST_STEPS, sum(seconds < self._window for seconds in elapsed))
-        events = [
-            index for index, step in enumerate(run.steps) if index and timing.is_recurring(step)
-        ]
-        if events and elapsed[events[0]] < self.budget * _FURTHEST_EVENT:
-            count = max(count, events[0] + 1 + _STEPS_PAST_AN_EVENT)
+        for event in timing.events(run)[:1]:
+            self._reaches_event = event < count or elapsed[event] < self.budget * _FURTHEST_EVENT
+            count = max(count, (event + 1 + _STEPS_PAST_AN_EVENT) * self._reaches_event)
         nearly_whole = elapsed[-1] < 1.5 * elapsed[min(count, len(elapsed)) - 1]
         if run.finished and (nearly_whole or (whole_inference and not run.trains)):
             return self._long_plan
         items = sum(step.items for step in run.steps[:count])
-        return replace(known, items=items, longest=self._window / 2)
+        return replace(known, items=items, longest=self._window)
 
     def _survey_from_outside(self, run: Run) -> None:
         """For a program that calls no PyTorch model, or too few times."""
@@ -117,8 +118,9 @@ class Bench:
     def record(self) -> None:
         """For the findings. The survey is enough to go on without them."""
         if self.reference.survey:
+            plan = replace(self._plan, steps=max(self._plan.steps, _RECORDED_STEPS))
             with contextlib.suppress(TrialFailed):
-                self.profile = self._runner.record(ORIGINAL, self._plan, self.longest_run).profile
+                self.profile = self._runner.record(ORIGINAL, plan, self.longest_run).profile
 
     def seconds(self, variant: Variant) -> float:
         """That its next run will take."""
@@ -173,11 +175,7 @@ class Bench:
         run, and counts as unchanged until the variant has had one."""
         runs = self.runs[variant][-last if last else 0 :]
         far = timing.cost(self._long_runs.get(variant, self.reference)).recurring
-        planned = accumulate(step.items for step in self.reference.steps)
-        reached = self._plan is self._long_plan or any(
-            timing.is_recurring(step) and items <= self._plan.items
-            for step, items in list(zip(self.reference.steps, planned, strict=True))[1:]
-        )
+        reached = self._reaches_event or self._plan is self._long_plan
         return [cost.total if reached else cost.usual + far for cost in map(timing.cost, runs)]
 
     def step_ns(self, variant: Variant, last: int | None = None) -> int:

@@ -4,14 +4,15 @@ from opscope.tuning.bench import Bench
 from opscope.tuning.runner import Variant
 from opscope.tuning.timing import LEAST_GAIN, Gain
 
-_MOST_PAIRS = 4
+_MOST_PAIRS = 5
+_CONFIDENCE = 0.9  # fresh runs have the last word
 _CLEAR_AT_ONCE = 1.15  # the least of the interval
 _WORTH_MORE_RUNS = 1.04
 
 
 def settle(bench: Bench, champion: Variant, rival: Variant, reserve: float) -> Gain:
     """The rival has had one run. A gain that stays in doubt is not `is_real`."""
-    gain = bench.gain(champion, rival, last=2)
+    gain = bench.gain(champion, rival, 2, _CONFIDENCE)
     if gain.low > _CLEAR_AT_ONCE:
         return gain
     for pairs in range(2, _MOST_PAIRS + 1):
@@ -20,7 +21,7 @@ def settle(bench: Bench, champion: Variant, rival: Variant, reserve: float) -> G
             break
         bench.measure(champion)
         bench.measure(rival)
-        gain = bench.gain(champion, rival, last=pairs)
+        gain = bench.gain(champion, rival, pairs, _CONFIDENCE)
         if gain.is_real:
             break
     return gain

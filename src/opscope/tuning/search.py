@@ -19,6 +19,7 @@ _CONFIRMING_PAIRS = range(2, 6)
 _RESERVED_PAIRS = 3
 _COMPILING_SECONDS = 45  # the least that it is worth starting with
 _PROMISING = 0.3  # a saving for which time is set aside
+_BEYOND_DOUBT = 1.3  # a gain that only compiling could take over
 _OUT_OF_TIME = "the budget ran out"
 
 
@@ -73,6 +74,9 @@ class Search:
         results: list[Trial] = []
         for candidate in ways:
             stack = [*self.kept, *self.settings]
+            if variant_of([*stack, candidate]) == variant_of(stack):
+                results.append(self._note(candidate, "not-tried", "the patch already has it"))
+                break
             needed = self._bench.seconds(variant_of(stack))
             needed += _COMPILING_SECONDS * candidate.proposal.compiles
             # With no time at all, an answer about the best remedy is still worth more than none.
@@ -126,12 +130,9 @@ class Search:
         verdict = self._bench.judge(champion, rival, run, claimed)
         if verdict.why == printed.NO_FIGURES:
             return Verdict(claimed, "results not compared: it prints none")
-        # Rounding in float32 can hide in float64's results, but the precision is still another.
-        return (
-            Verdict(claimed, verdict.why)
-            if verdict.fidelity and claimed == "precision"
-            else verdict
-        )
+        if verdict.fidelity == "identical" != claimed:  # only a sample of the values is compared
+            return Verdict(claimed, "rounding only")
+        return verdict
 
     def _start_up(self, champion: Variant, rival: Variant, gain: Gain) -> str:
         """By the first run, whose cache was empty."""
@@ -161,6 +162,8 @@ class Search:
             whole = variant_of(self.kept)
             rest = [each for each in self.kept if each is not candidate]
             recompiles = any(each.proposal.compiles for each in rest)
+            if not recompiles and (self.trials[candidate.remedy.id].speedup or 1) > _BEYOND_DOUBT:
+                continue
             needed = 3 * bench.seconds(whole) + _COMPILING_SECONDS * recompiles
             if bench.left - self._reserve() < needed:
                 return

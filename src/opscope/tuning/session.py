@@ -128,7 +128,9 @@ def _unmodified() -> Iterator[None]:
     try:
         yield
     except TrialFailed as failure:
-        text = f"the program fails as it is, so nothing was tried: {failure}\n{failure.output}"
+        text = (
+            f"the program failed before any edit, so nothing was tried: {failure}\n{failure.output}"
+        )
         if any(word in failure.output.lower() for word in _NEEDS_NETWORK):
             text += "\nTrials have no network. Run it once to fill its caches, or add --network."
         raise OpscopeError(text.strip()) from None

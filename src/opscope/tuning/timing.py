@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from opscope.tuning.observed import Run, TrialStep
 
+WARMUP_STEPS = 2
 _CHUNKS = 7
 # Before runs have been repeated, they are taken to scatter by this much, as if seen in two pairs.
 _ASSUMED_SCATTER, _ASSUMED_DEGREES = 0.03, 2
@@ -39,9 +40,14 @@ def is_recurring(step: TrialStep) -> bool:
     return step.evaluation or step.restarted or step.saved
 
 
+def events(run: Run) -> list[int]:
+    """The steps with recurring work. What comes with the first ones says nothing of its period."""
+    return [i for i, step in enumerate(run.steps) if i >= WARMUP_STEPS and is_recurring(step)]
+
+
 def cost(run: Run) -> Cost:
     steps = run.steps
-    warmup = min(len(steps) // 3, max(2, len(steps) // 10))
+    warmup = min(len(steps) // 3, max(WARMUP_STEPS, len(steps) // 10))
     kinds: dict[int, list[TrialStep]] = defaultdict(list)
     for step in steps[warmup:]:
         if not is_recurring(step):
@@ -50,15 +56,15 @@ def cost(run: Run) -> Cost:
     items = {kind: sum(step.items for step in each) for kind, each in kinds.items()}
     usual = sum(_pace(kinds[kind]) * items[kind] for kind in kinds) / sum(items.values())
 
-    events = [index for index, step in enumerate(steps) if index and is_recurring(step)]
-    if not events:
+    if not (due := events(run)):
         return Cost(usual, 0.0)
     extras: dict[tuple[bool, ...], list[float]] = defaultdict(list)
-    for step in (steps[index] for index in events):
+    for step in (steps[index] for index in due):
         extras[step.evaluation, step.restarted, step.saved].append(step.ns - usual * step.items)
     extra = sum(len(each) * median(each) for each in extras.values())
-    # Whole periods: the steps after the last event have not had theirs yet.
-    covered = sum(step.items for step in steps[1 : events[-1] + 1])
+    # Whole periods: the steps after the last event have not had theirs yet, unless it is overdue.
+    overdue = len(steps) - due[-1] > due[-1] / len(due) + 1
+    covered = sum(step.items for step in steps[1 : None if overdue else due[-1] + 1])
     return Cost(usual, max(0.0, extra) / covered)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import wraps
+from importlib import import_module
 from itertools import islice
 from types import FrameType
 from typing import Any
@@ -46,6 +47,8 @@ class Survey:
         _after_init(torch.distributions.Distribution, self._distribution_built)
         fetch, compile = loading._BaseDataLoaderIter.__next__, torch.compile
         makers = {name: getattr(torch, name) for name in ("from_numpy", "tensor", "as_tensor")}
+        # `with torch.device(...)` knows them by a list that it makes once.
+        import_module("torch.utils._device")._device_constructors()
         for name, maker in makers.items():
             setattr(torch, name, self._noting_float64(maker))
             torch.jit._builtins._register_builtin(getattr(torch, name), f"aten::{name}")

@@ -14,6 +14,7 @@ from .clock import Clock, now
 from .survey import Survey
 
 _FIRST_STEPS = 6  # all of them are looked at closely
+_WARMUP_STEPS = 2
 _MOST_CLOSE_LOOKS = 48
 _MOST_ROWS = 2048
 _ROWS_PER_EVALUATION = 32
@@ -40,6 +41,7 @@ class Watch:
         self._low_precision = self._done = False
         self._first_weights: list[Any] = []
         self._weight_bytes = self._weight_count = self._first_random = 0
+        self._trained: tuple[Any, Any] = None, None  # the model and input that a loss comes from
         self._forget_steps()
         self._new_step()
 
@@ -58,7 +60,6 @@ class Watch:
     def _new_step(self) -> None:
         self._step: dict[str, Any] = {"items": 0, "calls": 0, "evaluated": 0, "own_ns": 0}
         self._step |= {"losses": [], "outputs": []}
-        self._trained: tuple[Any, Any] | None = None  # the model and input that a loss comes from
 
     def is_model(self, module: Any) -> str:
         """Losses, metrics and transforms are modules too, but have no weights."""
@@ -88,7 +89,7 @@ class Watch:
             given = next((t for t in samples.tensors_in(torch, inputs) if t.dim()), None)
             items = _items(given)
             step["calls"] += 1
-            if torch.is_grad_enabled() and (self._trained is None or model.training):
+            if torch.is_grad_enabled() and ("batch" not in step or model.training):
                 self._trained = model, given
                 step["batch"] = items
             if not model.training and self._models.get(model) == "trainable":
@@ -154,7 +155,8 @@ class Watch:
         self._forget_steps()
         self._source = source
         for past in earlier:
-            step["losses"] += past["losses"]
+            for key in ("losses", "calls", "evaluated"):
+                step[key] += past[key]
             step["items"] += past["items"] * (source == "optimizer")
             step["batch"] = past.get("batch", step.get("batch", 1))
 
@@ -189,7 +191,8 @@ class Watch:
             randomness.reseed(self._torch, index)
         steps.append(step)
         self._new_step()
-        self._timed_from = self._timed_from or now()
+        if index < _WARMUP_STEPS:
+            self._timed_from = now()
         if self._has_enough():
             self._stop()
         self._began = self._clock.mark()
@@ -198,7 +201,7 @@ class Watch:
         torch = self._torch
         self._looks += 1
         look: dict[str, Any] = {"random": randomness.fingerprint(torch)}
-        model, given = self._trained or (None, None)
+        model, given = self._trained
         if model is not None:
             look["dropout"] = sum(map(_dropout_rate, model.modules()))
             look["training"] = model.training

@@ -38,7 +38,7 @@ def render(report: Report, options: Options) -> str:
     """`top` fixes the rows of each table; `whole` leaves nothing else out."""
     screen, top = options.screen, options.top
     if options.whole:
-        report = replace(report, next_options=[])
+        report = replace(report, next_options=[], tune_command=None)
         return _joined(_blocks(report, screen, _Plan(_ALL, _ALL, _ALL, _ALL, _ALL), top or _ALL))
     if not report.overview:
         return _joined(_blocks(report, screen, _Plan(0, 0, _VIEW_ROWS, _VIEW_TABLES, 2), top))
@@ -190,7 +190,10 @@ def _footer(report: Report, screen: Screen, plan: _Plan) -> list[str]:
     if hidden and not report.command:
         return lines + screen.wrap(f"opscope report --all shows {', '.join(hidden)}.", style="dim")
     options += [("--all", ", ".join(hidden))] if hidden else []
-    return lines + _command_lines([(f"{report.command} {o}", why) for o, why in options], screen)
+    commands = [(f"{report.command} {option}", why) for option, why in options]
+    if report.tune_command:
+        commands = [(report.tune_command, "tries these fixes, and measures them"), *commands[-1:]]
+    return lines + _command_lines(commands, screen)
 
 
 def _command_lines(commands: list[tuple[str, str]], screen: Screen) -> list[str]:

@@ -9,7 +9,7 @@ import libcst as cst
 from msgspec import Struct
 
 from opscope.tuning.editing.source import Source
-from opscope.tuning.editing.syntax import code, operand, with_keyword, without_keywords
+from opscope.tuning.editing.syntax import argument, code, operand, with_keyword, without_keywords
 
 
 class Edit(Struct, frozen=True):
@@ -37,11 +37,24 @@ def replace_statement(source: Source, statement: cst.BaseStatement, text: str) -
     return change(source, statement, lambda _: cst.parse_statement(text), text)
 
 
+def comments_from(source: Source, removed: Any, statement: cst.CSTNode) -> Edit:
+    above = removed.leading_lines
+    return change(
+        source, statement, lambda new: new.with_changes(leading_lines=[*above, *new.leading_lines])
+    )
+
+
 def no_keyword(source: Source, call: cst.Call, name: str) -> Edit:
     return change(source, call, lambda new: without_keywords(new, name))
 
 
 def keyword(source: Source, call: cst.Call, name: str, value: str) -> Edit:
+    spread = [arg.value for arg in call.args if arg.star == "**"]
+    if spread and name.encode() in source.text and argument(call, name) is None:
+        # On another machine the dictionary may hold it too, and Python refuses it twice.
+        return replace(
+            source, spread[-1], f"{{**{code(spread[-1])}, {source.quoted(name)}: {value}}}"
+        )
     return change(source, call, lambda new: with_keyword(new, name, value), value)
 
 
@@ -81,7 +94,8 @@ def _with_name(node: cst.ImportFrom, name: str) -> cst.ImportFrom:
     assert not isinstance(node.names, cst.ImportStar)
     names = list(node.names)
     place = sum(code(each.name) < name for each in names[:-1])
-    comma = names[place].comma if place < len(names) - 1 else cst.MaybeSentinel.DEFAULT
+    one_to_a_line = len(names) > 1 and all("\n" in code(each) for each in names[:-1])
+    comma = names[0].comma if one_to_a_line else cst.MaybeSentinel.DEFAULT
     names.insert(place, cst.ImportAlias(cst.Name(name), comma=comma))
     return node.with_changes(names=names)
 
@@ -135,7 +149,8 @@ class _Editor(cst.CSTTransformer):
         if not isinstance(node, cst.BaseStatement):
             return node
         # Comments and blank lines stay above whatever takes the statement's place.
-        leading, own = updated_node.leading_lines, [node.with_changes(leading_lines=[])]
+        leading = getattr(node, "leading_lines", ()) or updated_node.leading_lines
+        own = [node.with_changes(leading_lines=[])]
         if contexts := texts("inside"):
             items = [cst.WithItem(cst.parse_expression(context)) for context in contexts]
             own = [cst.With(items, cst.IndentedBlock(own))]

@@ -64,6 +64,11 @@ def with_keyword(call: cst.Call, name: str, value: str) -> cst.Call:
         before = [call.whitespace_before_args, *breaks]
         if all(isinstance(each, cst.ParenthesizedWhitespace) for each in before):
             space = before[-1].with_changes(first_line=cst.TrailingWhitespace(), empty_lines=[])
+            ending = last.comma.whitespace_after if isinstance(last.comma, cst.Comma) else None
+            if isinstance(ending, cst.ParenthesizedWhitespace):  # its comment stays with it
+                bare = ending.with_changes(first_line=cst.TrailingWhitespace())
+                added = added.with_changes(comma=cst.Comma(whitespace_after=bare))
+                space = space.with_changes(first_line=ending.first_line)
         args[-1] = last.with_changes(
             comma=cst.Comma(whitespace_after=space), whitespace_after_arg=cst.SimpleWhitespace("")
         )

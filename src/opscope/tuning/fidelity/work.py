@@ -13,14 +13,14 @@ def fault(reference: Run, run: Run) -> str | None:
         return "it no longer takes the same kind of step"
     if reference.source in ("recording", "run"):
         return None
+    sizes = reference.dataset_size, run.dataset_size
+    if reference.trains and None not in sizes and sizes[0] != sizes[1]:
+        return f"an epoch has {count(sizes[1])} items, not {count(sizes[0])}"
     if run.finished and run.items < reference.items:
         at_least = "" if reference.finished else "at least "
         return f"it ends after {count(run.items)} items, not {at_least}{count(reference.items)}"
     if not reference.trains:
         return None
-    sizes = reference.dataset_size, run.dataset_size
-    if None not in sizes and sizes[0] != sizes[1]:
-        return f"an epoch has {count(sizes[1])} items, not {count(sizes[0])}"
     if run.weight_count != reference.weight_count:
         return f"it trains {count(run.weight_count)} weights, not {count(reference.weight_count)}"
     if run.weight_bytes < min(4, reference.weight_bytes):

@@ -69,6 +69,8 @@ class _Block:
                 if factors and scores and scores.normalised and self._is_private(scores, node):
                     yield edits.replace(self._source, node, self._call(scores, code(factors[1])))
                     yield from (edits.remove(self._source, each) for each in scores.statements)
+                    if scores.statements:
+                        yield edits.comments_from(self._source, scores.statements[0], statement)
                     self._held.clear()
                     break
             else:

@@ -15,7 +15,11 @@ from opscope.tuning.remedy import Proposal, remedy
 @remedy("sparse-embeddings", "training")
 def propose(evidence: Evidence) -> Iterator[Proposal]:
     tables = list(evidence.calls("Embedding", "EmbeddingBag"))
-    if not (tables and (evidence.found("dense-embedding") or evidence.insisted)):
+    dense = evidence.found("dense-embedding") or any(
+        finding.rule == "slow-backward" and "embedding" in " ".join(finding.subjects).lower()
+        for finding in evidence.findings
+    )
+    if not (tables and (dense or evidence.insisted)):
         return
     changes = [edits.keyword(*found, "sparse", "True") for found in tables]
     for optimizer in evidence.survey.optimizers:
