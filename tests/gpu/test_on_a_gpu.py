@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import support
+from tuned import tune_json
 
 import opscope
 
@@ -250,3 +252,17 @@ def test_memory_stays_level(untimed):
     _, printed = untimed["soak"].result()
     before, after = map(int, printed.split())
     assert after - before < 32 * 1024
+
+
+def test_tune_times_the_gpu_and_tries_its_remedies(tmp_path):
+    script = Path(shutil.copy(HERE / "untuned.py", tmp_path))
+    remedies = "tf32,cudnn-autotuner,pin-memory"
+    result = tune_json(tmp_path, "--budget", "90s", "--only", remedies, script.name)
+    (OUT / "tune.json").write_text(json.dumps(result))
+    outcomes = {trial["remedy"]: trial["outcome"] for trial in result["trials"]}
+    assert set(outcomes.values()).isdisjoint({"failed", "wrong-results"})
+    the_rest_needs_a_gpu()
+    assert outcomes["tf32"] == "kept"
+    subprocess.run(["patch", "-p1", "-i", "untuned.patch"], cwd=tmp_path, check=True)
+    own_ns = float(subprocess.check_output([sys.executable, script]).split()[-1])
+    assert result["after_ns"] == pytest.approx(own_ns, rel=0.2)

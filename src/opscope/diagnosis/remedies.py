@@ -17,6 +17,7 @@ BY_RULE = {
     "launch-bound": ("compile", "larger-batch"),
     "layout-transposes": ("channels-last",),
     "low-precision": (*_PRECISION, "tf32"),
+    "memory-growth": ("no-grad",),
     "needless-checkpointing": ("no-checkpointing",),
     "needless-gradients": ("no-grad",),
     "no-kv-cache": ("kv-cache",),

@@ -287,4 +287,5 @@ class Tuning(Struct, kw_only=True):
     environment: dict[str, str]
     environment_speedup: float | None
     findings: list[Finding]
+    checked: str
     warnings: list[str]

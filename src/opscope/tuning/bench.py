@@ -49,6 +49,11 @@ class Bench:
     def reference(self) -> Run:
         return self._long_runs[ORIGINAL]
 
+    @property
+    def compiles(self) -> bool:
+        """Whether the unmodified program does."""
+        return bool(self.reference.survey and self.reference.survey.compiled)
+
     def survey(self, share: float, whole_inference: bool = False) -> None:
         """The unmodified program's longest run, for `share` of the budget. It sets the plans."""
         plan = Plan(

@@ -5,6 +5,7 @@ from opscope.tuning.runner import Variant
 from opscope.tuning.timing import LEAST_GAIN, Gain
 
 _MOST_PAIRS = 5
+_ENOUGH_PAIRS, _NARROW = 5, 1.2  # to confirm, if the interval's ends are this near
 _CONFIDENCE = 0.9  # fresh runs have the last word
 _CLEAR_AT_ONCE = 1.15  # the least of the interval
 _WORTH_MORE_RUNS = 1.04
@@ -36,7 +37,11 @@ def fresh_pairs(
         for variant in (before, after)[:: 1 if count % 2 else -1]:
             bench.measure(variant)
         gain = bench.gain(before, after, count, confidence)
-        short = bench.left - reserve < bench.seconds(before) + bench.seconds(after)
-        if count >= pairs.start and (short or gain.high < LEAST_GAIN):
+        # Settling the patch comes before whatever the reserve is for.
+        short = bench.left - reserve * gain.is_real < bench.seconds(before) + bench.seconds(after)
+        settled = gain.high < LEAST_GAIN or (
+            count >= _ENOUGH_PAIRS and gain.high < _NARROW * gain.low
+        )
+        if count >= pairs.start and (short or settled):
             break
     return gain, count

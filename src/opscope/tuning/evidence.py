@@ -5,12 +5,15 @@ import os
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import get_args
 
 import libcst as cst
 
 from opscope.model import Finding, Profile
 from opscope.tuning.editing.source import Source
 from opscope.tuning.observed import Model, ModelCall, Run, Spot, Survey
+from opscope.vocabulary.kernels import category
+from opscope.vocabulary.op_costs import Matrix
 
 _LARGEST_SOURCE = 1 << 20
 _NOTABLE = 0.05  # of the time in models
@@ -100,11 +103,15 @@ class Evidence:
         )
         return here / (sum(ns for _, ns in times) or 1)
 
-    def share_of_ops(self, *parts: str) -> float:
+    def share_of_ops(self, *categories: str) -> float:
         rows = [row for row in self.profile.rows if row.kind == "op"] if self.profile else []
         times = [(row.name, (row.self_ns or 0) + (row.self_device_ns or 0)) for row in rows]
-        named = sum(ns for name, ns in times if any(part in name for part in parts))
+        named = sum(ns for name, ns in times if category("op", name) in categories)
         return named / (sum(ns for _, ns in times) or 1)
+
+    @property
+    def share_in_products(self) -> float:
+        return self.share_of_ops(*get_args(Matrix))
 
     def share_of_phase(self, phase: str) -> float | None:
         parts = self.profile.steps.parts if self.profile and self.profile.steps else {}

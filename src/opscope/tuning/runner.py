@@ -1,8 +1,10 @@
 """Runs the program, edited or not, in a sandbox, and brings back what it did."""
 
 import contextlib
+import errno
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -31,6 +33,7 @@ _PACKING_SECONDS = 60
 _PATIENCE_SECONDS = 20  # for PyTorch to be imported
 _MOST_PRINTED = 1 << 20
 _SHOWN_LINES = 12
+_NOT_COPIED_UP = re.compile(rf"\[Errno {errno.EOVERFLOW}\] [^']*'([^']+)'")
 _CHOSEN_ISOLATION = "OPSCOPE_ISOLATION"
 
 
@@ -48,6 +51,8 @@ class Runner:
         self._caches = scratch / "caches"
         self._caches.mkdir()
         self._own_cache = os.path.realpath(agent("bridge_cache").cache_folder())
+        named = (word.rpartition("=")[2] for word in command)
+        self._written_in = {os.path.realpath(name) for name in named if os.path.isdir(name)}
         self.isolation = self._best_isolation()
 
     def run(self, variant: Variant, plan: Plan, timeout: float) -> Run:
@@ -74,6 +79,22 @@ class Runner:
         raise OpscopeError(f"can't keep trials from your files on this system: {cause}")
 
     def _attempt(
+        self, variant: Variant, plan: Plan, timeout: float, recording: Sequence[str] | None
+    ) -> Recorded:
+        """Without privileges, an overlay must be told of folders that lie in other users' folders
+        before it can take writes there. Only a failure shows which the program writes in."""
+        while True:
+            try:
+                return self._once(variant, plan, timeout, recording)
+            except TrialFailed as failure:
+                refused = _NOT_COPIED_UP.findall(failure.output)
+                paths = [Path(os.path.realpath(self._folder / name)) for name in refused]
+                folders = {str(next(filter(Path.is_dir, path.parents))) for path in paths}
+                if folders <= self._written_in:
+                    raise
+                self._written_in |= folders
+
+    def _once(
         self, variant: Variant, plan: Plan, timeout: float, recording: Sequence[str] | None
     ) -> Recorded:
         with TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name:
@@ -136,6 +157,7 @@ class Runner:
             "scratch": str(folder),
             "shared": [str(out), str(self._caches), self._own_cache],
             "writable": writable,
+            "written_in": list(self._written_in),
             "folder": str(start_in),
             "files": {str(p): None if t is None else t.decode("latin-1") for p, t in files.items()},
             "command": command,

@@ -138,6 +138,7 @@ def _enter_overlay(job: dict[str, Any]) -> None:
     unprivileged = _enter_namespaces(job["network"])
     scratch = job["scratch"]
     wanted = [job["folder"], os.path.realpath(os.path.expanduser("~")), *job["shared"]]
+    wanted += job["written_in"]
     overlays = _Overlays(scratch, unprivileged, wanted)
     memory = f"{scratch}/memory"
     os.mkdir(memory)

@@ -15,7 +15,7 @@ from opscope.units import count, duration
 
 Tell = Callable[[str], None]
 
-_CONFIRMING_PAIRS = range(2, 6)
+_CONFIRMING_PAIRS = range(2, 10)
 _RESERVED_PAIRS = 3
 _COMPILING_SECONDS = 45  # the least that it is worth starting with
 _PROMISING = 0.3  # a saving for which time is set aside
@@ -42,8 +42,7 @@ class Search:
         edits = [ways for ways in remedies if ways not in extras]
         promising = sum(ways[0].proposal.saving >= _PROMISING for ways in extras)
         self._set_aside = 2 * promising * self._bench.seconds(ORIGINAL)
-        # Every later trial would have to compile too, and couldn't be compared with other training.
-        for ways in sorted(edits, key=_lateness):
+        for ways in sorted(edits, key=self._lateness):
             if winner := self._best(ways, self._reserve()):
                 self.kept.append(winner)
         self._prune()
@@ -64,10 +63,16 @@ class Search:
         offered = candidate.remedy.fidelity == "training" and not self._choice.only
         return offered or bool(candidate.proposal.environment)
 
+    def _lateness(self, ways: list[Candidate]) -> tuple[bool, bool]:
+        """Every later trial would have to compile too, and other training can't be compared."""
+        remedy, proposal = ways[0]
+        return remedy.fidelity == "training", proposal.compiles and not self._bench.compiles
+
     def _reserve(self) -> float:
         bench = self._bench
         pair = bench.seconds(ORIGINAL) + bench.seconds(variant_of(self.kept))
-        return _RESERVED_PAIRS * pair + bench.reference.seconds / 2 + self._set_aside
+        stepping = sum(step.ns for step in bench.reference.steps[timing.WARMUP_STEPS :]) / 1e9
+        return _RESERVED_PAIRS * pair + stepping + self._set_aside
 
     def _best(self, ways: list[Candidate], reserve: float) -> Candidate | None:
         """The first way that wins. The remedy's trial is that one, or else the first to run."""
@@ -94,13 +99,13 @@ class Search:
 
     def _try(self, candidate: Candidate, stack: list[Candidate], reserve: float) -> Trial:
         bench, champion, rival = self._bench, variant_of(stack), variant_of([*stack, candidate])
-        compiles = any(each.proposal.compiles for each in (*stack, candidate))
-        compiles |= bool(bench.reference.survey and bench.reference.survey.compiled)
+        compiles = bench.compiles or any(each.proposal.compiles for each in (*stack, candidate))
         timeout = max(2 * _COMPILING_SECONDS, bench.left - reserve) if compiles else None
+        begins_compiling = candidate.proposal.compiles and not bench.compiles
         try:
             run = bench.measure(rival, timeout)
             gain = contest.settle(bench, champion, rival, reserve)
-            start = self._start_up(champion, rival, gain) if candidate.proposal.compiles else ""
+            start = self._start_up(champion, rival, gain) if begins_compiling else ""
             if not gain.is_real:
                 doubt = "within the noise" if gain.speedup >= LEAST_GAIN else ""
                 return self._note(candidate, "no-gain", start or doubt, gain)
@@ -140,8 +145,6 @@ class Search:
         first, usual = bench.runs[rival][0], bench.runs[champion][-1]
         extra_ns = max(0.0, first.seconds - usual.seconds) * 1e9
         extra_ns = max(extra_ns, timing.startup_ns(first) - timing.startup_ns(usual))
-        if bench.reference.survey and bench.reference.survey.compiled:
-            return ""
         if not gain.is_real:
             return f"and {duration(extra_ns)} to compile"
         step_ns = bench.step_ns(champion)
@@ -161,7 +164,7 @@ class Search:
         ):
             whole = variant_of(self.kept)
             rest = [each for each in self.kept if each is not candidate]
-            recompiles = any(each.proposal.compiles for each in rest)
+            recompiles = bench.compiles or any(each.proposal.compiles for each in rest)
             if not recompiles and (self.trials[candidate.remedy.id].speedup or 1) > _BEYOND_DOUBT:
                 continue
             needed = 3 * bench.seconds(whole) + _COMPILING_SECONDS * recompiles
@@ -235,7 +238,3 @@ class Search:
             environment=candidate.proposal.environment,
         )
         return trial
-
-
-def _lateness(ways: list[Candidate]) -> tuple[bool, bool]:
-    return ways[0].remedy.fidelity == "training", ways[0].proposal.compiles

@@ -110,7 +110,7 @@ def try_patch(
 
 
 def _is_faithful(bench: Bench, variant: Variant, trial: Trial, exact: bool) -> bool:
-    compiles = any(b"compile" in (text or b"") for _, text in variant.files)
+    compiles = bench.compiles or any(b"compile" in (text or b"") for _, text in variant.files)
     run = bench.run_long(variant, max(bench.left / 2, bench.longest_run) if compiles else None)
     lowered = changes_precision(bench.reference, run)
     trial.fidelity, trial.why = bench.judge(

@@ -25,7 +25,7 @@ def saving(evidence: Evidence) -> float:
         native = bool(re.search(r"[ _]bf16\b", Path("/proc/cpuinfo").read_text()))
     if not (native or evidence.insisted):
         raise Unfit(f"this {'GPU' if evidence.on_gpu else 'processor'} only emulates bfloat16")
-    return 0.5 * (evidence.share_of_ops("mm", "conv", "attention", "rnn", "linear") or 0.5)
+    return 0.5 * (evidence.share_in_products or 0.5)
 
 
 def under_autocast(evidence: Evidence, call: ModelCall) -> list[Edit]:

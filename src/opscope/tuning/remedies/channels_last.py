@@ -17,7 +17,7 @@ def propose(evidence: Evidence) -> Iterator[Proposal]:
         edits.suffix(*found, ".to(memory_format=torch.channels_last)")
         for found in filter(None, (evidence.at(model.made) for model in models))
     ]
-    saving = 0.3 * (evidence.share_of_ops("conv", "pool", "batch_norm") or 0.5)
+    saving = 0.3 * (evidence.share_of_ops("convolution", "pooling", "normalisation") or 0.5)
     yield Proposal(edits=changes, saving=saving)
 
     # `view` can't flatten that layout.

@@ -7,7 +7,10 @@ from opscope.tuning.editing.edits import Edit
 from opscope.tuning.editing.syntax import code
 from opscope.tuning.evidence import Evidence
 from opscope.tuning.observed import Model
-from opscope.tuning.remedy import Proposal, in_owner, remedy
+from opscope.tuning.remedy import Proposal, Unfit, in_owner, remedy
+from opscope.units import percent
+
+_MOST_IN_PRODUCTS = 0.6  # beyond it, a minute of compiling is better spent on other trials
 
 
 @remedy("compile", "rounding")
@@ -15,6 +18,11 @@ def propose(evidence: Evidence) -> Iterator[Proposal]:
     models = evidence.models
     if not models or evidence.survey.compiled or any(model.compiled for model in models):
         return
+    in_products = evidence.share_in_products
+    if in_products > _MOST_IN_PRODUCTS and not (evidence.on_gpu or evidence.insisted):
+        raise Unfit(
+            f"it can't speed up the matrix work, {percent(in_products, 0)} of the ops' time"
+        )
     if evidence.survey.owner == "trainer":
         changes = in_owner(evidence, torch_compile="True")
     else:

@@ -16,6 +16,6 @@ def propose(evidence: Evidence) -> Iterator[Proposal]:
         changes = changes or in_owner(evidence, benchmark="True")
     yield Proposal(
         edits=changes or at_start(evidence, "torch.backends.cudnn.benchmark = True"),
-        saving=0.15 * (evidence.share_of_ops("conv") or 0.5),
+        saving=0.15 * (evidence.share_of_ops("convolution") or 0.5),
         caution="Runs may no longer repeat bit for bit.",
     )
