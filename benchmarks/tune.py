@@ -47,7 +47,7 @@ def tuned(command, folder, budget):
     if done.returncode:
         print(done.stderr)
         return None
-    result = msgspec.convert(json.loads(done.stdout) | {"program": command[-1]}, Tuning)
+    result = msgspec.convert(json.loads(done.stdout) | {"program": folder.parent.name}, Tuning)
     print(f"{table(result)}took {time.monotonic() - began:.0f} s")
     return result
 

@@ -34,7 +34,9 @@ def verdict(bench, script, *pairs):
 
 def test_planted_faults_are_told_from_a_moved_random_stream(tmp_path):
     script = tmp_path / "train.py"
-    script.write_text(replaced(TRAINING, *FASTER))
+    # The survey learns only later that these first calls are no steps.
+    first = "for inputs in DataLoader(x[:8], 4):\n    model.eval()(inputs)\nmodel.train(True)\n"
+    script.write_text(replaced(TRAINING, *FASTER, "for epoch", first + "for epoch"))
     with surveyed(script) as bench:
         assert [step.evaluation for step in bench.reference.steps].index(True) == 6
         for why, pairs in PLANTED.items():

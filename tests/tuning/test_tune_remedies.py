@@ -151,6 +151,20 @@ def test_inference_gets_no_autograd_and_light_weights(tmp_path):
         )
 
 
+def test_a_model_that_is_handed_on_is_not_mistaken_for_its_owner(tmp_path):
+    script = tmp_path / "serve.py"
+    script.write_text(
+        "import torch\n\n"
+        "owner = dict(model=torch.nn.Embedding(4, 4))\n"
+        "for _ in range(10):\n    owner['model'](torch.arange(4))\n"
+    )
+    with surveyed(script) as bench:
+        choice = candidates.Choice(only=["compile", "bfloat16-weights"])
+        (ways,), (untried,) = candidates.gather(Evidence(bench.reference, None, [], True), choice)
+        assert (untried.remedy, untried.why[:14]) == ("compile", "found no place")
+        assert ["autocast" in text_of(way) for way in ways] == [False, True]
+
+
 def test_findings_name_real_rules_and_real_remedies():
     assert set(BY_RULE) <= {rule.id for rule in RULES}
     assert set(chain(*BY_RULE.values())) <= set(IDS) and len(set(IDS)) == len(IDS)

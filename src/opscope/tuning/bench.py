@@ -35,6 +35,7 @@ class Bench:
         self._deadline = time.monotonic() + budget
         self._window = min(_LONGEST_WINDOW, max(_SHORTEST_WINDOW, budget * _WINDOW))
         self.runs: dict[Variant, list[Run]] = defaultdict(list)
+        self.order: list[Variant] = []  # of the timed runs
         self._long_runs: dict[Variant, Run] = {}
         self._calm_runs: dict[Variant, Run] = {}
         self._plan = self._long_plan = Plan(steps=_FEWEST_STEPS)
@@ -141,6 +142,7 @@ class Bench:
         usual = _SLOWEST * max(self.seconds(variant), self.seconds(ORIGINAL)) + _SHORTEST_TIMEOUT
         run = self._run(variant, self._plan, timeout or usual)
         self.runs[variant].append(run)
+        self.order.append(variant)
         return run
 
     def _run(self, variant: Variant, plan: Plan, timeout: float) -> Run:

@@ -5,14 +5,18 @@ from opscope.tuning.runner import Variant
 from opscope.tuning.timing import LEAST_GAIN, Gain
 
 _MOST_PAIRS = 5
+_RECENT_RUNS = 2
 _ENOUGH_PAIRS, _NARROW = 5, 1.2  # to confirm, if the interval's ends are this near
 _CONFIDENCE = 0.9  # fresh runs have the last word
-_CLEAR_AT_ONCE = 1.15  # the least of the interval
+_CLEAR_AT_ONCE = 1.5  # the least of the interval; a busy neighbour can slow one run nearly so much
 _WORTH_MORE_RUNS = 1.04
 
 
 def settle(bench: Bench, champion: Variant, rival: Variant, reserve: float) -> Gain:
     """The rival has had one run. A gain that stays in doubt is not `is_real`."""
+    # One lucky run of the champion must not be held against rival after rival.
+    if champion not in bench.order[-_RECENT_RUNS:]:
+        bench.measure(champion)
     gain = bench.gain(champion, rival, 2, _CONFIDENCE)
     if gain.low > _CLEAR_AT_ONCE:
         return gain

@@ -72,7 +72,11 @@ class Search:
         bench = self._bench
         pair = bench.seconds(ORIGINAL) + bench.seconds(variant_of(self.kept))
         stepping = sum(step.ns for step in bench.reference.steps[timing.WARMUP_STEPS :]) / 1e9
-        return _RESERVED_PAIRS * pair + stepping + self._set_aside
+        return (
+            (_RESERVED_PAIRS if self.kept else _CONFIRMING_PAIRS.start) * pair
+            + stepping
+            + self._set_aside
+        )
 
     def _best(self, ways: list[Candidate], reserve: float) -> Candidate | None:
         """The first way that wins. The remedy's trial is that one, or else the first to run."""

@@ -59,9 +59,9 @@ def tune(bench: Bench, name: str, choice: Choice, tell: Tell) -> tuple[Tuning, C
     result.trials = [*search.trials.values(), *untried]
     changes, variant = candidates.changes_of(search.kept), candidates.variant_of(search.kept)
     if search.gain:
-        _keep(result, bench, changes, variant, search.gain, search.pairs)
+        _keep(result, bench, changes, search.gain, search.pairs)
     elif changes and bench.runs[variant]:
-        _keep(result, bench, changes, variant, bench.gain(ORIGINAL, variant, last=None), 0)
+        _keep(result, bench, changes, bench.gain(ORIGINAL, variant, last=None), 0)
         result.warnings.append("Interrupted: fresh runs have not confirmed this patch.")
     if search.settings:
         result.environment = candidates.environment_of(search.settings)
@@ -99,7 +99,7 @@ def try_patch(
             trial.speedup, trial.interval = gain.speedup, (gain.low, gain.high)
             trial.outcome = "kept" if gain.is_real else "no-gain"
             if gain.is_real:
-                _keep(result, bench, changes, variant, gain, pairs)
+                _keep(result, bench, changes, gain, pairs)
             elif gain.speedup >= LEAST_GAIN:
                 trial.why += "; the gain is within the noise"
     except TrialFailed as failure:
@@ -147,11 +147,10 @@ def _start(bench: Bench, name: str) -> Tuning:
     )
 
 
-def _keep(
-    result: Tuning, bench: Bench, changes: Changes, variant: Variant, gain: Gain, pairs: int
-) -> None:
+def _keep(result: Tuning, bench: Bench, changes: Changes, gain: Gain, pairs: int) -> None:
     result.speedup, result.interval, result.pairs = gain.speedup, (gain.low, gain.high), pairs
-    result.before_ns, result.after_ns = (bench.step_ns(v, pairs) for v in (ORIGINAL, variant))
+    result.before_ns = bench.step_ns(ORIGINAL, pairs)
+    result.after_ns = round(result.before_ns / gain.speedup)
     result.patch = patches.unified(changes).decode(errors="surrogateescape")
     result.patch_folder = os.path.relpath(patches.folder_for(changes))
     for path in patches.changed_meanwhile(changes):

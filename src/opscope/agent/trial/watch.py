@@ -37,7 +37,8 @@ class Watch:
         self._in_optimizer = 0
         self._source: str = plan["source"] or _SOURCES[0]
         self._began: tuple[int, Any] | None = None
-        self._loader: Any = None
+        self._loader: Any = None  # that feeds the steps
+        self._latest_loader: Any = None
         self._low_precision = self._done = False
         self._first_weights: list[Any] = []
         self._weight_bytes = self._weight_count = self._first_random = 0
@@ -163,9 +164,8 @@ class Watch:
     def loader_begins(self, loader: Any) -> None:
         if self._survey:
             self._survey.loader_begun(loader)
-        if not self._steps:
-            self._loader = loader
-        elif loader is self._loader:
+        self._latest_loader = loader
+        if self._steps and loader is self._loader:
             self._step["restarted"] = True
 
     def saved(self) -> None:
@@ -176,6 +176,8 @@ class Watch:
         step["began"], step["ended"] = self._began, self._clock.mark()
         step["items"] = step["items"] or 1
         self._items += step["items"]
+        if not steps:
+            self._loader = self._latest_loader
         if index > 1 and step["calls"] > max(steps[-1]["calls"], steps[-2]["calls"]):
             step["evaluation"], self._evaluated_at = True, index
         if "restarted" in step:

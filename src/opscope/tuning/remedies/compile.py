@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import libcst as cst
+
 from opscope.tuning.editing import edits
 from opscope.tuning.editing.edits import Edit
 from opscope.tuning.editing.syntax import code
@@ -36,6 +38,8 @@ def _compiled(evidence: Evidence, model: Model) -> Iterator[Edit]:
     callers = (evidence.at(call.at) for call in evidence.model_calls if call.model == model)
     values = [(s, value) for s, call in filter(None, callers) for value in s.assigned(call.func)]
     for source, value in [*places, *values]:
-        if (target := source.target(value)) and (line := source.statement(value)):
+        target, line = source.target(value), source.statement(value)
+        is_argument = source.enclosing(value, cst.Arg)  # then the name is for something else
+        if target and line and not is_argument:
             yield edits.after(source, line, f"{code(target)}.compile()")
             return

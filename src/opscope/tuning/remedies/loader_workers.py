@@ -15,7 +15,8 @@ def propose(evidence: Evidence) -> Iterator[Proposal]:
     # Each worker would give all of an iterable dataset.
     indexed = [loader for loader in loaders.used(evidence) if not loader.iterable]
     short = [loader for loader in indexed if loader.workers < wanted and not loader.of_tensors]
-    if share := loaders.waiting(evidence, short):
+    has_room = evidence.on_gpu or wanted > 1
+    if has_room and (share := loaders.waiting(evidence, short)):
         options = {"num_workers": str(wanted)}
         if any(loader.passes > 1 for loader in short) and not loaders.changes_by_epoch(evidence):
             options["persistent_workers"] = "True"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from opscope.tuning.editing import edits
+from opscope.tuning.editing.edits import Edit
 from opscope.tuning.evidence import Evidence
 from opscope.tuning.remedies import bfloat16
 from opscope.tuning.remedy import Proposal, remedy
@@ -10,6 +11,15 @@ from opscope.tuning.remedy import Proposal, remedy
 
 @remedy("bfloat16-weights", "precision")
 def propose(evidence: Evidence) -> Iterator[Proposal]:
+    if plain := _cast(evidence, always_mixed=False):
+        saving = 1.1 * bfloat16.saving(evidence)
+        yield Proposal(edits=plain, saving=saving)
+        # The model may make float32 tensors of its own, such as a mask.
+        if not any(edit.kind == "inside" for edit in plain):
+            yield Proposal(edits=_cast(evidence, always_mixed=True), saving=saving)
+
+
+def _cast(evidence: Evidence, always_mixed: bool) -> list[Edit]:
     changes = []
     for model in (model for model in evidence.models if model.dtype == "float32"):
         untrained = not evidence.may_train or model.frozen
@@ -18,8 +28,7 @@ def propose(evidence: Evidence) -> Iterator[Proposal]:
         changes.append(edits.suffix(*found, ".to(torch.bfloat16)"))
         for call in (call for call in evidence.model_calls if call.model == model):
             # Autocast joins float32 inputs and trained layers to the weights in bfloat16.
-            mixed = call.float_input or not untrained
+            mixed = always_mixed or call.float_input or not untrained
             cast = bfloat16.under_autocast if mixed else bfloat16.back_to_float32
             changes += cast(evidence, call)
-    if changes:
-        yield Proposal(edits=changes, saving=1.1 * bfloat16.saving(evidence))
+    return changes

@@ -36,9 +36,15 @@ def _indexing_in_loop(source: Source, item: cst.Subscript) -> tuple[cst.CSTNode,
     for outer in source.ancestors(item):
         head = outer if isinstance(outer, cst.For) else getattr(outer, "for_in", None)
         if head and is_code(head.target, index) and last_name(head.iter) in ("range", "reversed"):
-            loop = outer if outer is head else source.statement(outer)
+            loop = outer if outer is head else source.statement(outer) or _looping(source, outer)
             return (loop, axis, index) if loop and _only_read(source, item.value, loop) else None
     return None
+
+
+def _looping(source: Source, values: cst.CSTNode) -> cst.For | None:
+    """The loop that goes through these values."""
+    loop = source.enclosing(values, cst.For)
+    return loop if loop and loop.iter in (values, *source.ancestors(values)) else None
 
 
 def _only_read(source: Source, name: cst.Name, loop: cst.CSTNode) -> bool:
