@@ -101,7 +101,8 @@ def command(
     choice = Choice(only, skip, exact)
     choice.check()
     check_output(output, [*program.command, *filter(None, [own])])
-    _check_patch_file(patch, output)
+    if not own:
+        _check_patch_file(patch, output)
     changes = patches.read(Path(own)) if own else {}
     name = shlex.join(program.shown)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -134,6 +135,8 @@ def command(
 
 def _check_patch_file(name: str | None, output: str | None) -> None:
     if name is None:
+        if not os.access(".", os.W_OK):
+            raise OpscopeError("can't write the patch in this directory; name a file with --patch")
         return
     path = Path(name)
     if path.is_dir() or not os.access(path.parent, os.W_OK):

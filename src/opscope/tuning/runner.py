@@ -5,14 +5,12 @@ import errno
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -21,18 +19,15 @@ from msgspec.structs import replace
 from opscope.errors import OpscopeError
 from opscope.launch.agent_access import agent
 from opscope.launch.settings import agent_environment
-from opscope.model import Profile
 from opscope.readers import load
-from opscope.tuning import sandbox
+from opscope.tuning import results, sandbox
 from opscope.tuning.isolation import ISOLATIONS, OFFLINE, Isolation, without_trackers
-from opscope.tuning.observed import Plan, Recorded, Run, Spot, TrialFailed, TrialStep
+from opscope.tuning.observed import Plan, Recorded, Run, TrialFailed
 from opscope.tuning.project_copy import copy_project, within
 
 _POLL_SECONDS = 0.05
 _PACKING_SECONDS = 60
 _PATIENCE_SECONDS = 20  # for PyTorch to be imported
-_MOST_PRINTED = 1 << 20
-_SHOWN_LINES = 12
 _NOT_COPIED_UP = re.compile(rf"\[Errno {errno.EOVERFLOW}\] [^']*'([^']+)'")
 _CHOSEN_ISOLATION = "OPSCOPE_ISOLATION"
 
@@ -117,16 +112,15 @@ class Runner:
             if recording is not None:
                 with contextlib.suppress(OpscopeError):
                     profile = load(capture)
-            run = self._read(folder)
+            run = results.sent(folder, self._folder)
             if ending == "ended" and keeper.returncode:
-                raise _failure(keeper.returncode, folder / "out")
+                raise results.failure(keeper.returncode, folder / "out")
             if run is None:
-                run = _from_outside(profile, seconds, finished=ending == "ended")
+                run = results.from_outside(profile, seconds, finished=ending == "ended")
             if not run.steps:
                 why = f"not done after {seconds:.0f} s"
-                raise TrialFailed(why, output=_tail(folder / "out/stderr"), timed_out=True)
-            with open(folder / "out/stdout", errors="replace") as printed:
-                run.printed, run.seconds = printed.read(_MOST_PRINTED), seconds
+                raise TrialFailed(why, output=results.tail(folder / "out/stderr"), timed_out=True)
+            run.printed, run.seconds = results.printed(folder / "out/stdout"), seconds
             return Recorded(run, profile)
 
     def _start(
@@ -188,26 +182,6 @@ class Runner:
             settings["PYTHONUNBUFFERED"] = "1"  # it is ended from outside
         return settings
 
-    def _read(self, folder: Path) -> Run | None:
-        results = [*folder.glob("out/*.stopped"), *folder.glob("out/*.finished")]
-        if not results:
-            return None
-
-        def real_paths(entry: dict[str, Any]) -> dict[str, Any]:
-            if entry.keys() >= set(Spot.__struct_fields__[:3]):
-                entry["file"] = real(entry["file"])
-            if "files" in entry:
-                entry["files"] = sorted(set(map(real, entry["files"])))
-                entry["script"] = entry["script"] and real(entry["script"])
-            return entry
-
-        def real(name: str) -> str:
-            return os.path.realpath(self._folder / name.removeprefix(str(folder / "root")))
-
-        # Of several processes that used a model, the one that did most. Losses may be NaN.
-        text = max(results, key=lambda path: path.stat().st_size).read_text()
-        return msgspec.convert(json.loads(text, object_hook=real_paths), Run, strict=False)
-
 
 def _wait(keeper: subprocess.Popen[bytes], out: Path, deadline: float, torch_due: float) -> str:
     while keeper.poll() is None:
@@ -224,30 +198,3 @@ def _ask_to_end(keeper: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(subprocess.TimeoutExpired, BrokenPipeError):
         os.write(keeper.stdin.fileno(), b".")
         keeper.wait(_PACKING_SECONDS)
-
-
-def _from_outside(profile: Profile | None, seconds: float, finished: bool) -> Run:
-    """Of a program whose steps only a recording can find, or nothing can."""
-    if profile and profile.steps and profile.steps.count > 1:
-        series = profile.steps.series
-        steady = [s for s in series if s.index >= profile.steps.warmup and not s.distorted]
-        steps = [TrialStep(ns=step.duration_ns, items=step.count) for step in steady or series]
-        return Run(source="recording", steps=steps, finished=finished)
-    return Run(steps=[TrialStep(ns=round(seconds * 1e9))] * finished, finished=finished)
-
-
-def _failure(code: int, out: Path) -> TrialFailed:
-    output = _tail(out / "stderr")
-    if code == 128 + signal.SIGKILL:
-        return TrialFailed("killed, as when memory runs out", output=output)
-    if code - 128 in set(signal.Signals):
-        return TrialFailed(f"killed by {signal.Signals(code - 128).name}", output=output)
-    lines = output.splitlines()
-    errors = [line for line in lines if line.partition(":")[0].endswith(("Error", "Exception"))]
-    return TrialFailed((errors or lines or [f"exit code {code}"])[-1].strip(), output=output)
-
-
-def _tail(path: Path) -> str:
-    with open(path, errors="replace") as file:
-        file.seek(max(0, path.stat().st_size - _MOST_PRINTED))
-        return "\n".join(file.read().strip().splitlines()[-_SHOWN_LINES:])

@@ -1,6 +1,7 @@
 """From a command to a `Tuning`: by a search, or by trying the user's own patch."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
@@ -35,6 +36,8 @@ _NOT_PYTORCH = (
 
 @contextmanager
 def sandboxed(command: Sequence[str], network: bool) -> Iterator[Runner]:
+    if sys.platform != "linux":
+        raise OpscopeError("tune needs Linux, to keep trials from your files")
     with TemporaryDirectory(prefix="opscope-tune-", ignore_cleanup_errors=True) as scratch:
         yield Runner(command, Path(scratch).resolve(), network)
 
