@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -24,7 +25,7 @@ def test_from_a_slow_run_to_an_applied_patch(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(COLLECTING)
     (tmp_path / "train.patch").write_text("an earlier one")
-    result = tune_json(tmp_path, "--budget", "45s", "--only", "no-cleanup,kv-cache", "train.py")
+    result = tune_json(tmp_path, "--budget", "20s", "--only", "no-cleanup,kv-cache", "train.py")
 
     kept, untried = result["trials"]
     assert (kept["outcome"], kept["fidelity"]) == ("kept", "identical")
@@ -43,7 +44,9 @@ def test_ctrl_c_gives_the_best_so_far_and_leaves_no_process(tmp_path):
     (tmp_path / "train.py").write_text(COLLECTING)
     command = [*OPSCOPE, "tune", "--apply", "--only", "no-cleanup", "train.py"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=tmp_path, **pipes) as tune:
+    # A shell's background jobs inherit an ignored SIGINT.
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=heeding, **pipes) as tune:
         assert any("Confirming" in line for line in tune.stderr)
         while len(trial := psutil.Process(tune.pid).children(recursive=True)) < 2:
             pass

@@ -45,7 +45,8 @@ def test_an_error_and_a_patch_stay_text_in_markdown():
 
 
 def test_the_page_gives_every_remedy_its_fidelity():
-    rows = re.findall(r"^\| (`.*`) \| (\w+) \|", (ROOT / "docs/tune.md").read_text(), re.MULTILINE)
+    table = (ROOT / "docs/tune.md").read_text().partition("| Remedy |")[2].partition("\n\n")[0]
+    rows = re.findall(r"^\| (`.*`) \| (\w+) \|", table, re.MULTILINE)
     listed = {(id, fidelity) for ids, fidelity in rows for id in re.findall("`(.*?)`", ids)}
     assert listed == {(remedy.id, remedy.fidelity) for remedy in REMEDIES}
 

@@ -23,7 +23,9 @@ def _start_agent(agent_folder, records, plan):  # type: (str, bool, str) -> None
         if records:
             importlib.import_module(_AGENT + ".process").start_from_environment()
         if plan:
-            importlib.import_module(_AGENT + ".trial").start(plan)
+            import json
+
+            importlib.import_module(_AGENT + ".trial").start(json.loads(plan))
     except BaseException:
         del sys.modules[_AGENT]
         raise

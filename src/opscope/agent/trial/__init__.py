@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from typing import Any
 
@@ -15,8 +14,7 @@ from .survey import Survey
 from .watch import Watch
 
 
-def start(plan_text: str) -> None:
-    plan = json.loads(plan_text)
+def start(plan: dict[str, Any]) -> None:
     imports = ImportWatcher()
     randomness.seed_on_import(imports)
     guards.silence_trackers(imports)

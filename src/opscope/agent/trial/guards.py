@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from functools import wraps
 from typing import Any
 
 from ..imports import ImportWatcher
-from ..real import getenv, posix
+from ..real import exists, folder_of, getenv, posix
 
 _WRITING = posix.O_WRONLY | posix.O_RDWR | posix.O_TRUNC | posix.O_CREAT
 # Which arguments of each audit event are changed, and whether that follows a link.
@@ -39,13 +38,13 @@ def silence_trackers(imports: ImportWatcher) -> None:
 
 def announce_write(file: object) -> None:
     """For native code, which raises no audit event of its own."""
-    if isinstance(file, (str, os.PathLike)):
+    if isinstance(file, str) or hasattr(file, "__fspath__"):
         sys.audit("open", file, "w", posix.O_WRONLY | posix.O_TRUNC)
 
 
 def refuse_writes_outside(folders: list[str]) -> None:
     """The first of them holds the copy of the project."""
-    allowed = tuple(os.path.join(folder, "") for folder in folders)
+    allowed = tuple(f"{folder}/" for folder in folders)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _CHANGES or (event == "open" and not arguments[2] & _WRITING):
@@ -54,13 +53,34 @@ def refuse_writes_outside(folders: list[str]) -> None:
         for name in (arguments[position] for position in positions):
             if isinstance(name, int):
                 continue
-            folder, last = os.path.split(os.path.abspath(os.fsdecode(name)))
-            path = os.path.join(os.path.realpath(folder), last)
+            name = posix.fspath(name)
+            name = name if isinstance(name, str) else name.decode(errors="surrogateescape")
+            path = _resolved(posix.getcwd(), name, follows=False)
             replaced = event == "open" and arguments[2] & posix.O_TRUNC
-            if replaced and path.startswith(allowed[0]) and os.path.islink(path):
+            if replaced and path.startswith(allowed[0]) and _link_in(path):
                 posix.unlink(path)  # a large file of the project, which was linked and not copied
-            path = os.path.realpath(path) if follows else path
-            if not path.startswith(allowed) and not (event == "os.mkdir" and os.path.isdir(path)):
+            path = _resolved("", path, follows)
+            if not path.startswith(allowed) and not (event == "os.mkdir" and exists(path)):
                 raise PermissionError(13, "a trial may not write outside its copy", path)
 
     sys.addaudithook(audit)
+
+
+def _resolved(folder: str, name: str, follows: bool) -> str:
+    """Without links, but for the last unless it `follows`. `os.path` may have been patched."""
+    path = "" if name.startswith("/") else folder.rstrip("/")
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    for count, part in enumerate(parts, 1):
+        link = (follows or count < len(parts)) and _link_in(f"{path}/{part}")
+        if link:
+            path = _resolved(path, link, follows=True)
+        else:
+            path = folder_of(path) if part == ".." else f"{path}/{part}"
+    return path
+
+
+def _link_in(path: str) -> str | None:
+    try:
+        return posix.readlink(path)
+    except OSError:
+        return None

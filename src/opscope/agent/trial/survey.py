@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import wraps
 from importlib import import_module
 from itertools import islice
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from ..code_owners import is_frameworks, is_users
@@ -89,7 +89,7 @@ class Survey:
             code = frame.f_code
             if not is_users(code.co_filename):
                 direct &= is_frameworks(code.co_filename)
-            elif code.co_name != "__init__" or frame.f_locals.get("self", self) is not made:
+            elif code.co_name != "__init__" or code not in _constructors(type(made)):
                 break
             frame = frame.f_back
         if frame is None:
@@ -240,6 +240,14 @@ class Survey:
             "tf32": bool(gpu and torch.backends.cuda.matmul.allow_tf32),
             "autotuning": torch.backends.cudnn.benchmark,
         }
+
+
+def _constructors(kind: type) -> Iterator[CodeType | None]:
+    for base in kind.__mro__:
+        function = vars(base).get("__init__")
+        while function:
+            yield getattr(function, "__code__", None)
+            function = getattr(function, "__wrapped__", None)
 
 
 def _main_file() -> str | None:
