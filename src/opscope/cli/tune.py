@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
 import click
@@ -148,8 +147,9 @@ def _check_patch_file(name: str | None, output: str | None) -> None:
 
 
 def _write(text: bytes, name: str | None, stem: str) -> str:
-    free = (f"{stem}{f'-{number}' * (number > 1)}.patch" for number in count(1))
-    name = name or next(each for each in free if not os.path.lexists(each))
+    from opscope.launch.naming import unused_names
+
+    name = name or str(next(unused_names(Path(stem), ".patch")))
     try:
         Path(name).write_bytes(text)
     except OSError as error:

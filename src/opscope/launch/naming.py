@@ -3,7 +3,7 @@
 import os
 import re
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
@@ -34,9 +34,13 @@ def capture_path(wanted: Path | None, stem: str, command: Sequence[str]) -> tupl
     return directory / f"{member}{_SUFFIX}", directory
 
 
+def unused_names(stem: Path, suffix: str) -> Iterator[Path]:
+    paths = (Path(f"{stem}{f'-{number}' if number > 1 else ''}{suffix}") for number in count(1))
+    return (path for path in paths if not os.path.lexists(path))
+
+
 def _free_name(stem: Path) -> Path:
-    paths = (Path(f"{stem}{f'-{number}' if number > 1 else ''}{_SUFFIX}") for number in count(1))
-    return next(p for p in paths if not os.path.lexists(p) and not parts_directory(p).exists())
+    return next(p for p in unused_names(stem, _SUFFIX) if not parts_directory(p).exists())
 
 
 def _member_name(command: Sequence[str]) -> str | None:

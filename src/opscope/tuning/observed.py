@@ -64,7 +64,6 @@ class Optimizer(Struct):
     options: list[str]
     fused: bool
     foreach: bool
-    tensors: int
 
 
 class Loader(Struct):
@@ -111,7 +110,6 @@ class Look(Struct):
 
     random: int
     dropout: float | None = None  # the sum of the rates that are in force
-    training: bool | None = None
     input_size: int | None = None
     input: list[float] = []
     weights: list[list[float]] = []

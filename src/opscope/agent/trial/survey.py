@@ -107,7 +107,6 @@ class Survey:
         self._built[id(module), type(module)] = self._spot(module)
 
     def _optimizer_built(self, optimizer: Any) -> None:
-        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         self._optimizers.append(
             {
                 "made": self._spot(optimizer),
@@ -115,7 +114,6 @@ class Survey:
                 "options": [name for name in ("fused", "foreach") if name in optimizer.defaults],
                 "fused": bool(optimizer.defaults.get("fused")),
                 "foreach": bool(optimizer.defaults.get("foreach")),
-                "tensors": len(weights),
             }
         )
 

@@ -206,7 +206,6 @@ class Watch:
         model, given = self._trained
         if model is not None:
             look["dropout"] = sum(map(_dropout_rate, model.modules()))
-            look["training"] = model.training
         if given is not None and given.numel():
             look |= {"input_size": given.numel(), "input": samples.spread(torch, given)}
         if optimizer or model is not None:
